@@ -1,0 +1,3 @@
+from traceqa.cli import main
+
+main()
