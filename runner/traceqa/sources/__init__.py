@@ -1,0 +1,1 @@
+"""Sources: paths, HUD references and cua-bench ids in, traces out."""

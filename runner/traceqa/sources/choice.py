@@ -1,0 +1,74 @@
+"""Choosing among traces: filters, a shuffle and a limit."""
+
+import operator
+import pickle
+import re
+import tempfile
+from collections.abc import Callable, Generator, Iterable, Iterator
+from dataclasses import dataclass, fields
+from fnmatch import fnmatchcase
+from itertools import islice
+from typing import Any, TypeVar, get_args
+
+from traceqa.errors import SetupError
+from traceqa.text import digest
+from traceqa.trace import Status, Trace
+
+T = TypeVar("T")
+_COMPARISONS = {"<=": operator.le, ">=": operator.ge, "!=": operator.ne, "<": operator.lt, ">": operator.gt}
+_REWARD = re.compile(r"\s*(<=|>=|!=|<|>|==?)?\s*(-?\d*\.?\d+)\s*")
+
+
+@dataclass(frozen=True)
+class Choice:
+    task: tuple[str, ...] = ()  # Patterns as in a shell. A trace must match one.
+    status: tuple[str, ...] = ()
+    reward: tuple[str, ...] = ()  # Such as "<1" or "none". A trace must meet all.
+    shuffle: int | None = None
+    limit: int | None = None
+
+    def __post_init__(self) -> None:
+        for status in self.status:
+            if status.lower() not in get_args(Status):
+                raise SetupError(f"There is no status {status!r}. Choose among: {', '.join(get_args(Status))}.")
+        for condition in self.reward:
+            _meets(None, condition)
+        if self.limit is not None and self.limit < 1:
+            raise SetupError("The limit must be at least 1.")
+
+    def described(self) -> dict[str, Any]:
+        return {f.name: value for f in fields(self) if (value := getattr(self, f.name)) not in (None, ())}
+
+    def admits(self, trace: Trace) -> bool:
+        """An unreadable trace might have matched, so no filter hides it."""
+        return trace.status == "unreadable" or (
+            (not self.task or any(trace.task_id == p or fnmatchcase(trace.task_id or "", p) for p in self.task))
+            and (not self.status or trace.status in map(str.lower, self.status))
+            and all(_meets(trace.reward, condition) for condition in self.reward)
+        )
+
+    def apply(self, items: Iterable[T], trace_of: Callable[[T], Trace]) -> Iterator[T]:
+        chosen = (item for item in items if self.admits(trace_of(item)))
+        if self.shuffle is not None:
+            chosen = _sorted_on_disk(chosen, lambda item: digest(str(self.shuffle), trace_of(item).id))
+        return islice(chosen, self.limit)
+
+
+def _meets(reward: float | None, condition: str) -> bool:
+    if condition.strip().lower() in ("none", "null"):
+        return reward is None
+    if not (match := _REWARD.fullmatch(condition)):
+        raise SetupError(f"{condition!r} is not a condition on the reward. Write it as 0, '<1', '>=0.5' or none.")
+    return reward is not None and bool(_COMPARISONS.get(match[1], operator.eq)(reward, float(match[2])))
+
+
+def _sorted_on_disk(items: Iterable[T], rank: Callable[[T], str]) -> Generator[T, None, None]:
+    """Ranking by a hash of the id keeps a sample the same when other traces come and go."""
+    with tempfile.TemporaryFile() as spool:
+        places = []
+        for item in items:
+            places.append((rank(item), spool.tell()))
+            pickle.dump(item, spool)
+        for _, offset in sorted(places):
+            spool.seek(offset)
+            yield pickle.load(spool)

@@ -1,0 +1,99 @@
+"""What every trace goes through once its reader is done."""
+
+import math
+from collections import defaultdict, deque
+from itertools import takewhile
+from typing import Any
+
+from traceqa.errors import UnreadableError
+from traceqa.sources.files import MAX_NESTING
+from traceqa.sources.loose import is_media, without
+from traceqa.text import one_line
+from traceqa.trace import Call, Trace
+
+MAX_STEPS, MAX_TEXT = 200_000, 2 << 30
+
+
+def finish(trace: Trace) -> Trace:
+    if len(trace.steps) > MAX_STEPS:
+        raise UnreadableError(f"it has more than the limit of {MAX_STEPS:,} steps")
+    plain = _PlainJson()
+    trace.raw, trace.evaluation = plain(trace.raw), plain(trace.evaluation)
+    trace.metadata = without(plain(trace.metadata))
+    for step in trace.steps:
+        plain.charge(step.text)
+        for call in step.calls:
+            call.arguments = plain(call.arguments)
+    trace.task_id = trace.task_id and one_line(trace.task_id, 300)
+    _pair_results(trace)
+    opening = takewhile(lambda step: step.role != "agent", trace.steps)
+    trace.prompt = trace.prompt or "\n\n".join(step.text for step in opening if step.role == "user")
+    _note_gaps(trace)
+    return trace
+
+
+class _PlainJson:
+    """Data that any JSON reader takes: bounded in depth and size, with no NaN and no encoded media."""
+
+    def __init__(self) -> None:
+        self._characters = 0
+
+    def charge(self, text: str) -> None:
+        # References let a small file stand for any amount of text.
+        self._characters += len(text) + 8
+        if self._characters > MAX_TEXT:
+            raise UnreadableError(f"it expands to more than the limit of {MAX_TEXT >> 30} GiB of text")
+
+    def __call__(self, value: Any, depth: int = 0) -> Any:
+        if isinstance(value, str):
+            if is_media(value):
+                return "[base64 left out]"
+            self.charge(value)
+            return value
+        if depth > MAX_NESTING:
+            raise RecursionError
+        if isinstance(value, dict):
+            return {str(key): self(item, depth + 1) for key, item in value.items()}
+        if isinstance(value, list | tuple):
+            return [self(item, depth + 1) for item in value]
+        if value is None or isinstance(value, int) or (isinstance(value, float) and math.isfinite(value)):
+            return value
+        return str(value)
+
+
+def _pair_results(trace: Trace) -> None:
+    """Call ids repeat, or are absent. A result answers the latest open call of its id, or else the next in order."""
+    by_id: dict[tuple[str | None, str | None], list[tuple[int, Call]]] = defaultdict(list)
+    in_turn: dict[str | None, deque[tuple[int, Call]]] = defaultdict(deque)
+    answered: set[int] = set()
+    for number, step in enumerate(trace.steps, 1):
+        if step.calls:
+            in_turn[step.subagent] = deque((number, call) for call in step.calls)
+            for call in reversed(step.calls):
+                by_id[step.subagent, call.id].append((number, call))
+        elif step.role == "tool":
+            named = by_id[step.subagent, step.call_id] if step.call_id else []
+            waiting = in_turn[step.subagent]
+            while named or waiting:
+                asked_at, call = named.pop() if named else waiting.popleft()
+                if id(call) not in answered:
+                    answered.add(id(call))
+                    step.answers, step.name = asked_at, step.name or call.name
+                    break
+
+
+def _note_gaps(trace: Trace) -> None:
+    if trace.agent_ran:
+        if not any(
+            step.text or step.calls or step.images or step.reasoning
+            for step in trace.steps
+            if step.role in ("agent", "tool")
+        ):
+            trace.recorded = False
+    elif (trace.reward or 0) > 0 and not trace.metadata.get("oracle"):
+        trace.recorded = False  # Something earned that reward.
+    if not trace.recorded:
+        trace.gaps.append("What the agent did was not recorded.")
+    elif not trace.prompt:
+        trace.gaps.append("The task's prompt was not recorded.")
+    trace.gaps = list(dict.fromkeys(trace.gaps))

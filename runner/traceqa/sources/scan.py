@@ -1,0 +1,140 @@
+"""Reading a run's sources, one trace at a time."""
+
+import os
+import re
+from collections import Counter, deque
+from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
+from functools import cached_property
+from pathlib import Path
+from typing import TYPE_CHECKING, NamedTuple
+
+from traceqa.errors import SetupError
+from traceqa.settings import Settings
+from traceqa.sources import cua, tasks
+from traceqa.sources.choice import Choice
+from traceqa.sources.files import attempt
+from traceqa.sources.finish import finish
+from traceqa.sources.walk import Walk
+from traceqa.text import count, digest, one_line
+from traceqa.trace import Trace
+
+if TYPE_CHECKING:
+    from traceqa.sources.hud.api import Hud
+
+_HUD = re.compile(r"hud:|https?://([\w-]+\.)*hud\.(ai|so)/")
+_FETCHES_AT_ONCE = 4
+
+
+class Found(NamedTuple):
+    trace: Trace
+    path: Path | None  # None for a trace that HUD has listed, and that is still to be fetched.
+
+
+def is_hud(source: str) -> bool:
+    return _HUD.match(source) is not None
+
+
+def locate(source: str) -> Path:
+    if source.startswith("cua:"):
+        return cua.locate(source.removeprefix("cua:"))
+    if re.match(r"\w+://", source):
+        raise SetupError(f"{source} is not a hud.ai link, and no other address is fetched. Download it first.")
+    if not source or not os.path.exists(path := Path(source).expanduser()):
+        raise SetupError(f"There is no file or folder {source!r}. Give a path, hud:job/ID or cua:RUN_ID.")
+    return path
+
+
+class Scan:
+    """Iterate to get the chosen traces, each with an id that is unique within the scan."""
+
+    def __init__(self, sources: Sequence[str], settings: Settings, choice: Choice | None = None) -> None:
+        self.sources, self.settings, self.choice = sources, settings, choice or Choice()
+        self.passed_over: dict[Path, None] = {}
+        self._ids: dict[tuple[Path | None, str, int], str] = {}
+        self._taken: Counter[str] = Counter()
+
+    def __iter__(self) -> Generator[Trace, None, None]:
+        empty = True
+        try:
+            for trace in self.complete(self.choice.apply(self.find(), lambda found: found.trace)):
+                empty = False
+                yield trace
+        finally:
+            self.close()
+        if empty:
+            raise SetupError(self._why_empty())
+
+    def close(self) -> None:
+        if "_hud" in vars(self):
+            vars(self).pop("_hud").close()
+
+    def find(self, is_due: Callable[[Path], bool] = lambda _: True) -> Iterator[Found]:
+        # A mistyped source is reported before any money is spent on the others.
+        places = [source if is_hud(source) else locate(source) for source in self.sources]
+        if self.settings.tasks and not self.settings.tasks.is_dir():
+            raise SetupError(f"There is no folder of tasks at {self.settings.tasks}. Check --tasks.")
+        walk = Walk(self.settings, self.passed_over.setdefault, is_due)
+        seen: Counter[tuple[Path | None, str]] = Counter()
+        for place in places:
+            found = walk.traces(place) if isinstance(place, Path) else ((None, t) for t in self._hud.listing(place))
+            for path, trace in found:
+                seen[path, trace.id] += 1
+                if path or seen[path, trace.id] == 1:  # A job and its taskset list the same traces.
+                    trace.id = self._unique((path, trace.id, seen[path, trace.id]))
+                    yield Found(trace, path)
+
+    def complete(self, found: Iterable[Found]) -> Iterator[Trace]:
+        """The traces in their order, with HUD's fetched a few ahead."""
+        ahead: deque[Future[Trace]] = deque()
+        pool = ThreadPoolExecutor(_FETCHES_AT_ONCE)
+        try:
+            for trace, path in found:
+                if not path:
+                    ahead.append(pool.submit(self._fetch, trace))
+                while ahead and (path or len(ahead) > _FETCHES_AT_ONCE):
+                    yield self._with_settings(ahead.popleft().result())
+                if path:
+                    yield self._with_settings(trace)
+            yield from (self._with_settings(future.result()) for future in ahead)
+        finally:
+            pool.shutdown(wait=False, cancel_futures=True)
+
+    @cached_property
+    def _hud(self) -> "Hud":
+        from traceqa.sources.hud.api import Hud
+
+        return Hud(self.settings)
+
+    def _fetch(self, listed: Trace) -> Trace:
+        hud_id = listed.id.partition("~")[0]
+        trace = attempt(
+            lambda: finish(self._hud.fetch(hud_id, listed.task_id)), hud_id, listed.format, f"hud:trace/{hud_id}"
+        )
+        trace.id, trace.task_id = listed.id, trace.task_id or listed.task_id
+        return trace
+
+    def _with_settings(self, trace: Trace) -> Trace:
+        trace.full_marks = self.settings.full_marks
+        if self.settings.tasks and trace.status != "unreadable":
+            tasks.attach(trace, self.settings.tasks)
+        return trace
+
+    def _unique(self, origin: tuple[Path | None, str, int]) -> str:
+        """The first holder of an id keeps it. Ids are remembered, since a watch finds the same traces again."""
+        if origin not in self._ids:
+            name = wanted = one_line(origin[1], 300) or digest(origin[1])[:8]
+            while self._taken[name]:
+                self._taken[wanted] += 1
+                name = f"{wanted}~{self._taken[wanted]}"
+            self._taken[name] += 1
+            self._ids[origin] = name
+        return self._ids[origin]
+
+    def _why_empty(self) -> str:
+        if self._ids:
+            return (
+                f"None of the {count(len(self._ids), 'trace')} found matches the filters. See them with `traceqa ls`."
+            )
+        others = f", only {count(len(self.passed_over), 'other file')}" if self.passed_over else ""
+        return f"No traces found in {', '.join(self.sources)}{others}. `traceqa ls --help` lists the formats."

@@ -1,0 +1,68 @@
+"""A task's own files, its instruction, tests and solution, without which a grader cannot be judged."""
+
+import os
+import tarfile
+from collections.abc import Callable, Iterable, Iterator
+from pathlib import Path, PurePosixPath
+from typing import IO
+
+from traceqa.errors import UnreadableError
+from traceqa.sources.files import Input
+from traceqa.trace import Trace
+
+MAX_FILE_BYTES, MAX_TOTAL_BYTES, MAX_FILES = 2 << 20, 32 << 20, 2000
+_MAX_ARCHIVE_BYTES, _MAX_ARCHIVE_MEMBERS = 1 << 30, 100_000
+# Harbor's own reviewer writes analysis.json and analysis.md. A second opinion must not see the first.
+_KEPT_OUT = {"analysis.json", "analysis.md", ".git", ".venv", "node_modules", "__pycache__", ".traceqa"}
+_Member = tuple[str, int, Callable[[], bytes]]
+
+
+def attach(trace: Trace, tasks: Path) -> None:
+    """Add the files of the folder in `tasks` that is named as the trace's task."""
+    root = tasks.resolve()
+    names = [name for full in (trace.task_id, trace.scenario) if full for name in (full, full.rpartition("/")[2])]
+    names += [name.rpartition("_v")[0] for name in names]  # A cua-bench task has one folder for all its variants.
+    for name in filter(None, names):
+        folder = root if name == root.name and not os.path.isdir(root / name) else root / name
+        if os.path.isdir(folder) and folder.resolve().is_relative_to(root) and not {"", ".", ".."} & {*name.split("/")}:
+            trace.task_files |= _collect(_files(folder))
+            return
+    trace.gaps.append("No folder under --tasks is named as this trace's task, so its grader cannot be read.")
+
+
+def _files(folder: Path) -> Iterator[_Member]:
+    source = Input(folder)
+    for path in source.glob("**/*"):
+        yield path.relative_to(source.folder).as_posix(), path.stat().st_size, path.read_bytes
+
+
+def from_archive(archive: IO[bytes]) -> dict[str, str]:
+    """Nothing is extracted to disk, and links are passed over."""
+
+    def members(tar: tarfile.TarFile) -> Iterator[_Member]:
+        for number, member in enumerate(tar):
+            if member.offset_data + member.size > _MAX_ARCHIVE_BYTES or number > _MAX_ARCHIVE_MEMBERS:
+                raise UnreadableError("it unpacks to more than 1 GiB or 100,000 files")
+            if member.isfile() and (content := tar.extractfile(member)):
+                yield member.name, member.size, content.read
+
+    with tarfile.open(fileobj=archive) as tar:
+        return _collect(members(tar))
+
+
+def _collect(members: Iterable[_Member]) -> dict[str, str]:
+    files: dict[str, str] = {}
+    left_out, total = [], 0
+    for name, size, read in members:
+        path = PurePosixPath(name)
+        if path.is_absolute() or ".." in path.parts or _KEPT_OUT & {*path.parts}:
+            continue
+        fits = size <= MAX_FILE_BYTES and total + size <= MAX_TOTAL_BYTES and len(files) < MAX_FILES
+        if fits and b"\0" not in (content := read()):
+            files[str(path)] = content.decode("utf-8-sig", errors="replace")
+            total += size
+        else:
+            left_out.append(str(path))
+    if left_out:
+        files["LEFT_OUT.txt"] = "These files are not text, or did not fit:\n" + "\n".join(left_out)
+    return files
