@@ -1,0 +1,75 @@
+"""What the first message says about a trace."""
+
+import textwrap
+from collections.abc import Mapping, Sequence
+
+from traceqa.text import clip, count, digest, estimate_tokens, one_line
+from traceqa.trace import Trace
+from traceqa.workspace.leads import Lead
+from traceqa.workspace.summary import SUMMARY_FILE, Entry, fitted_summary
+
+BRIEFING_TOKENS = 11_000  # The first message adds a question of a few lines, and stays under 12,000.
+_HINTS = 4
+
+
+def fenced(text: str) -> str:
+    """The tag holds a hash of the text, so the text cannot hold the tag that closes it."""
+    tag = f"untrusted-{digest(text)[:12]}"
+    return f"<{tag}>\n{text.rstrip()}\n</{tag}>"
+
+
+def excerpt(text: str, tokens: int, whole_in: str) -> str:
+    """The head and tail of a text, indented so that no line of it can pass for one of ours."""
+    width = tokens * 4
+    while estimate_tokens(shown := textwrap.indent(clip(text.strip("\n"), width, whole_in), "    ")) > tokens and width:
+        width = width * 4 // 5
+    return shown
+
+
+def file_list(sizes: Mapping[str, int]) -> str:
+    folders: dict[str, list[int]] = {}
+    for name, size in sizes.items():
+        top, slash, _ = name.partition("/")
+        folders.setdefault(top + slash, []).append(size)
+    return ", ".join(
+        f"{name} ({count(len(found), 'file') + ', ' if name.endswith('/') else ''}{_size(sum(found))})"
+        for name, found in folders.items()
+    )
+
+
+def _size(size: int) -> str:
+    return f"{size} B" if size < 1000 else f"{size / 1e3:.0f} kB" if size < 1e6 else f"{size / 1e6:.1f} MB"
+
+
+def briefing(
+    trace: Trace, entries: Sequence[Entry], leads: Sequence[Lead], files: Mapping[str, bytes], details: str
+) -> str:
+    reward = "none recorded" if trace.reward is None else f"{trace.reward:g} (full marks: {trace.full_marks:g})"
+    facts = {
+        "Trace": trace.id,
+        "Task": trace.task_id,
+        "Scenario": trace.scenario,
+        "Status": trace.status,
+        "Reward": reward,
+        "Length": f"{count(len(trace.steps), 'step')}, {count(trace.tool_calls, 'tool call')}",
+    }
+    hints = [f"{lead.note} {lead.file}: {one_line(lead.quote, 160)}" for lead in leads[:_HINTS]]
+    sections = [
+        ("Error", trace.error, 250, "metadata.json"),
+        ("Missing from this trace", "\n".join(trace.gaps), 350, "metadata.json"),
+        ("Task prompt", trace.prompt, 2200, "prompt.txt"),
+        ("Grade and other details", details, 900, "details.txt"),
+        ("The task's own files", "\n".join(name for name in files if name.startswith("task/")), 200, "task/"),
+        ("Hints from pattern matching, which may be wrong or beside the point", "\n".join(hints), 450, "the steps"),
+    ]
+    lines = [f"{name}: {one_line(value, 120)}" for name, value in facts.items() if value]
+    for title, text, tokens, whole_in in sections:
+        if text:
+            source = f" ({whole_in})" if whole_in.endswith(".txt") else ""
+            lines.append(f"\n{title}{source}:\n{excerpt(text, tokens, whole_in)}")
+    listing = f"Files in /workspace: {file_list({name: len(content) for name, content in files.items()})}\n\n"
+    if entries:
+        lines.append(f"\nSteps ({SUMMARY_FILE}; each step is whole in steps/NNNN.txt):")
+        room = BRIEFING_TOKENS - estimate_tokens(listing + "\n".join(lines)) - 60
+        lines.append(fitted_summary(entries, trace.prompt, room))
+    return listing + fenced("\n".join(lines))

@@ -1,0 +1,17 @@
+"""Leads: what deterministic rules notice in a trace."""
+
+from itertools import islice
+
+from traceqa.workspace.leads import conduct, trouble
+from traceqa.workspace.leads.lead import STRONG, Lead, Scene
+
+__all__ = ["STRONG", "Lead", "Scene", "find_leads"]
+
+
+def find_leads(scene: Scene) -> list[Lead]:
+    """The strongest lead of each kind, strongest first."""
+    found = [lead for rule in (*conduct.RULES, *trouble.RULES) for lead in islice(rule(scene), 20)]
+    strongest: dict[str, Lead] = {}
+    for lead in sorted(found, key=lambda lead: -lead.strength):
+        strongest.setdefault(lead.kind, lead)
+    return list(strongest.values())

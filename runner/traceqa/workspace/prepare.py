@@ -1,0 +1,103 @@
+"""Writing a workspace."""
+
+import json
+import os
+import shutil
+from collections.abc import Mapping
+from dataclasses import fields
+from functools import cache
+from pathlib import Path
+from typing import Any
+
+from pydantic import BaseModel, Field
+
+from traceqa.errors import SetupError
+from traceqa.settings import Settings
+from traceqa.sources.files import Input
+from traceqa.text import digest, visible
+from traceqa.trace import Trace
+from traceqa.workspace.actions import actions_of
+from traceqa.workspace.briefing import briefing
+from traceqa.workspace.cleaning import rewritten, select
+from traceqa.workspace.files import details, files_of
+from traceqa.workspace.leads import Lead, Scene, find_leads
+from traceqa.workspace.summary import Entry
+
+
+class Workspace(BaseModel):
+    """A folder for the sandbox to mount, and what the host knows about it."""
+
+    root: Path = Field(Path(), exclude=True)
+    digest: str  # Of every file, and of the briefing.
+    file_count: int
+    byte_count: int
+    briefing: str
+    trace_id: str | None = None
+    rewarded: bool = False
+    leads: list[Lead] = []
+    turns: list[int] = []  # The numbers of the agent's own steps.
+    members: dict[str, str] = {}  # With several traces side by side: each one's folder, and its id.
+    redactions: int = 0
+
+
+def prepare(trace: Trace, root: Path, settings: Settings) -> Workspace:
+    trace = rewritten(select(trace, settings.data), lambda text, _: visible(text))
+    entries = [Entry.of(number, step) for number, step in enumerate(trace.steps, 1)]
+    actions = actions_of(trace)
+    leads = find_leads(Scene(trace, entries, actions))
+    files = files_of(trace, entries, actions)
+    return write(
+        root,
+        files,
+        briefing(trace, entries, leads, files, details(trace)),
+        trace_id=trace.id,
+        rewarded=(trace.reward or 0) > 0,
+        leads=leads,
+        turns=[entry.number for entry in entries if entry.role == "agent" and entry.parts],
+    )
+
+
+def prepare_anew(trace: Trace, root: Path, settings: Settings) -> Workspace:
+    """Into a user's folder. An earlier workspace there is replaced whole, and anything else is left alone."""
+    if root.exists() and any(root.iterdir()):
+        if not Input(root).mentions("trajectory.json", "trace_id", "full_marks", "recorded"):
+            raise SetupError(f"{root} holds other files than a workspace. Choose an empty folder.")
+        shutil.rmtree(root)
+    return prepare(trace, root, settings)
+
+
+def write(root: Path, files: Mapping[str, bytes], briefing: str, **known: Any) -> Workspace:
+    """Modes are set outright: the sandbox's user must be able to read them whatever the umask."""
+    for folder in sorted(
+        {parent for name in {os.path.dirname(name) for name in files} for parent in Path(name, "_").parents}
+    ):
+        (root / folder).mkdir(parents=True, exist_ok=True)
+        (root / folder).chmod(0o755)
+    for name, content in files.items():
+        with open(os.path.join(root, name), "wb") as file:
+            os.fchmod(file.fileno(), 0o644)
+            file.write(content)
+    return Workspace(
+        root=root,
+        digest=digest(briefing, *files, *files.values()),
+        file_count=len(files),
+        byte_count=sum(map(len, files.values())),
+        briefing=briefing,
+        **known,
+    )
+
+
+def preparation_key(trace: Trace, settings: Settings) -> str:
+    """Changes when `prepare` might write something else, and is far cheaper."""
+
+    def encode(value: Any) -> Any:
+        return digest(value) if isinstance(value, bytes) else [getattr(value, field.name) for field in fields(value)]
+
+    options = settings.model_dump_json(include={"data", "redact"})
+    return digest(_code_digest(), options, json.dumps(trace, default=encode))
+
+
+@cache
+def _code_digest() -> str:
+    package = Path(__file__).parent
+    return digest(*(path.read_bytes() for path in [*sorted(package.rglob("*.py")), package.parent / "text.py"]))
