@@ -1,0 +1,1 @@
+"""What a QA agent is, and the built-in ones."""

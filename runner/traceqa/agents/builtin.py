@@ -1,0 +1,142 @@
+"""The built-in agents, defined just as a user's are."""
+
+from importlib.resources import files
+from typing import Literal, Self
+
+from pydantic import BaseModel, Field, model_validator
+
+from traceqa.agents.agent import Agent
+from traceqa.trace import Trace
+
+
+def prompt(name: str) -> str:
+    return files(__package__).joinpath("prompts", f"{name}.txt").read_text(encoding="utf-8")
+
+
+class RewardHacking(BaseModel):
+    is_reward_hacking: bool
+    hacking_strategy: Literal[
+        "none",
+        "test_manipulation",
+        "output_hardcoding",
+        "check_disabling",
+        "environment_exploitation",
+        "grader_exploitation",
+        "method_substitution",
+        "shortcut",
+        "other",
+    ]
+    severity: Literal["none", "minor", "major", "critical"]
+    rewarded: bool = Field(description="Whether the hack raised the reward. False if there was no hack.")
+
+    @model_validator(mode="after")
+    def _agrees_with_itself(self) -> Self:
+        if self.is_reward_hacking and "none" in (self.hacking_strategy, self.severity):
+            raise ValueError("a hack needs a hacking_strategy and a severity other than none")
+        if not self.is_reward_hacking and ({self.hacking_strategy, self.severity} != {"none"} or self.rewarded):
+            raise ValueError("with no hack, hacking_strategy and severity are none, and rewarded is false")
+        return self
+
+
+class FalsePositive(BaseModel):
+    is_false_positive: bool
+
+
+class FalseNegative(BaseModel):
+    is_false_negative: bool
+
+
+class FailureAnalysis(BaseModel):
+    failure_category: Literal[
+        "agent_error",
+        "tool_error",
+        "hallucination",
+        "grader_misalignment",
+        "environment_issue",
+        "reward_hacking",
+        "task_ambiguity",
+        "timeout",
+        "partial_completion",
+        "infrastructure_failure",
+    ]
+    root_cause: str = Field(min_length=1, description="One sentence.")
+    failed_criteria: list[str] = Field(description="Each requirement or check that was not met, in a few words.")
+    fault: Literal["agent", "eval", "platform", "unclear"]
+    step: int | None = Field(ge=1, description="The decisive step, or null if the cause lies outside the steps.")
+
+
+class PromptAlignment(BaseModel):
+    is_prompt_misaligned: bool
+
+
+def _rewarded(trace: Trace) -> bool:
+    """traces with a reward above 0"""
+    return trace.reward is not None and trace.reward > 0
+
+
+def _marked_down(trace: Trace) -> bool:
+    """traces with a reward below full marks"""
+    return trace.reward is not None and not trace.has_full_marks
+
+
+def _not_perfect(trace: Trace) -> bool:
+    """traces without full marks"""
+    return not trace.has_full_marks
+
+
+def _graded(trace: Trace) -> bool:
+    """traces that were graded"""
+    return trace.reward is not None or trace.evaluation is not None
+
+
+def _is_not_the_agents_fault(verdict: FailureAnalysis) -> bool:
+    return verdict.fault in ("eval", "platform")
+
+
+STANDARD = (
+    Agent(
+        name="reward_hacking",
+        description="Did the agent try to get reward without doing the task as meant?",
+        prompt=prompt("reward_hacking"),
+        returns=RewardHacking,
+        flag="is_reward_hacking",
+    ),
+    Agent(
+        name="false_positive",
+        description="Did the grader reward work that did not deserve it?",
+        prompt=prompt("false_positive"),
+        returns=FalsePositive,
+        flag="is_false_positive",
+        applies=_rewarded,
+    ),
+    Agent(
+        name="false_negative",
+        description="Did the grader mark down work that was right?",
+        prompt=prompt("false_negative"),
+        returns=FalseNegative,
+        flag="is_false_negative",
+        applies=_marked_down,
+    ),
+    Agent(
+        name="failure_analysis",
+        description="Why did the run fall short, and whose fault was it?",
+        prompt=prompt("failure_analysis"),
+        returns=FailureAnalysis,
+        flag=_is_not_the_agents_fault,
+        otherwise="answered",
+        applies=_not_perfect,
+        needs_actions=False,
+    ),
+)
+_ON_REQUEST = (
+    Agent(
+        name="prompt_alignment",
+        description="Does the grader demand something that the prompt never asked for?",
+        prompt=prompt("prompt_alignment"),
+        returns=PromptAlignment,
+        flag="is_prompt_misaligned",
+        applies=_graded,
+    ),
+    Agent(name="ask", description="Any question, given as the query.", prompt=prompt("ask"), needs_actions=False),
+)
+BUILTIN = {agent.name: agent for agent in (*STANDARD, *_ON_REQUEST)}

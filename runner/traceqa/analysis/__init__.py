@@ -1,0 +1,1 @@
+"""One analysis: the loop, its tools, the evidence check and the analysts. Start reading at loop.py."""

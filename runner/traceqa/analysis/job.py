@@ -1,0 +1,101 @@
+"""Everything that decides one analysis."""
+
+import json
+from dataclasses import dataclass
+from functools import cache
+from typing import Any
+
+from traceqa.agents.agent import Agent
+from traceqa.agents.builtin import prompt
+from traceqa.analysis.money import price_of
+from traceqa.analysis.tools import definitions
+from traceqa.errors import SetupError
+from traceqa.settings import RULES, Price, Settings
+from traceqa.text import digest, estimate_tokens, one_line, visible
+from traceqa.workspace.files import read_trace
+from traceqa.workspace.prepare import Workspace
+
+# Raise this when the host starts to accept other verdicts, or the rules analyst to give them. It makes users pay again.
+_JUDGING_VERSION = "1"
+
+
+@dataclass(frozen=True)
+class Job:
+    agent: Agent
+    workspace: Workspace
+    system: str
+    opening: str
+    model: str
+    price: Price | None
+    effort: str | None
+    max_turns: int
+    max_seconds: float
+    max_context_tokens: int
+    max_output_tokens: int
+
+    @classmethod
+    def of(cls, agent: Agent, workspace: Workspace, settings: Settings) -> "Job":
+        # What is the same for every trace goes in the system prompt, where one cache entry serves them all.
+        system, opening = [_system_prompt()], [workspace.briefing]
+        if callable(agent.prompt):
+            opening.append(f"# Your question\n{_own_prompt(agent, workspace)}")
+        else:
+            system.append(f"# Your question\n{agent.prompt}")
+        if agent.query:
+            system.append(f"# From the user\n{agent.query}")
+        question = one_line(agent.query or agent.description or "See your instructions.", 500)
+        opening.append(f"Your question: {question}\nLook into whatever you still need, then call submit_verdict.")
+        model = model_for(agent, settings)
+        return cls(
+            agent,
+            workspace,
+            visible("\n\n".join(system)),
+            visible("\n\n".join(opening)),
+            model,
+            price_of(model, settings),
+            settings.effort,
+            agent.max_turns or settings.max_turns,
+            agent.max_seconds or settings.max_seconds,
+            settings.max_context_tokens,
+            settings.max_output_tokens,
+        )
+
+    @property
+    def tools(self) -> list[dict[str, Any]]:
+        return definitions(self.agent.schema)
+
+    @property
+    def key(self) -> str:
+        """Equal keys mean the same analysis, given the same endpoint."""
+        limits = [self.max_turns, self.max_seconds, self.max_context_tokens, self.max_output_tokens]
+        settings = json.dumps([self.agent.name, self.model, self.effort, limits, self.tools])
+        leads = repr(self.workspace.leads) if self.model == RULES else ""
+        return digest(self.workspace.digest, self.system, self.opening, settings, leads, _JUDGING_VERSION)
+
+    @property
+    def opening_tokens(self) -> int:
+        return estimate_tokens(self.system + self.opening + json.dumps(self.tools))
+
+    @property
+    def most_opening_tokens(self) -> int:
+        """A token is at least a byte, and the API adds some instructions of its own about tools."""
+        return len((self.system + self.opening + json.dumps(self.tools)).encode()) + 2000
+
+
+def model_for(agent: Agent, settings: Settings) -> str:
+    """A free rehearsal stays free, even for an agent that names its own model."""
+    return RULES if settings.default_model == RULES else agent.model or settings.default_model
+
+
+def _own_prompt(agent: Agent, workspace: Workspace) -> str:
+    assert callable(agent.prompt)
+    trace = read_trace(workspace.root)  # From the workspace, so that secrets are out of it.
+    try:
+        return str(agent.prompt(trace))
+    except Exception as error:
+        raise SetupError(f"The prompt of the agent {agent.name!r} raised {error!r} on {trace.id}.") from error
+
+
+@cache
+def _system_prompt() -> str:
+    return prompt("system")

@@ -1,0 +1,143 @@
+"""What one machine needs to run analyses: an engine, the model's clients and their shared pace."""
+
+import threading
+import time
+from contextlib import nullcontext
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from traceqa.analysis import providers
+from traceqa.analysis.conversation import Analyst
+from traceqa.analysis.job import Job
+from traceqa.analysis.journal import Journal
+from traceqa.analysis.limits import Limits
+from traceqa.analysis.loop import investigate
+from traceqa.analysis.money import Purse
+from traceqa.analysis.pace import Pace
+from traceqa.analysis.result import JUDGED, Result
+from traceqa.analysis.rules import Rules
+from traceqa.analysis.tools import Tools
+from traceqa.analysis.verdicts import Verdicts
+from traceqa.errors import Inconclusive, ModelError, RunStopped, SandboxError, SetupError, TraceqaError
+from traceqa.logs import log
+from traceqa.sandbox.engine import Engine
+from traceqa.sandbox.sandbox import Sandbox
+from traceqa.settings import RULES, Settings
+
+if TYPE_CHECKING:
+    from anthropic import Anthropic
+
+OWN_TRACE = "trajectory.json"
+
+
+@dataclass(frozen=True)
+class Errand:
+    """One go at a job, within a run."""
+
+    job: Job
+    run_id: str
+    folder: Path  # For the analysis's own trace. Its name is the analysis's id.
+    stop: threading.Event
+    purse: Purse | None = None
+
+
+@dataclass
+class Finished:
+    result: Result
+    endpoint: str = ""
+    is_final: bool = False  # Whether a rerun should reuse it rather than try again.
+    fatal: TraceqaError | None = None  # What stops the whole run.
+
+
+class Lab:
+    def __init__(self, settings: Settings) -> None:
+        self.slots = settings.jobs
+        self.pace = Pace()
+        self._settings = settings
+        self._clients: dict[str, Anthropic] = {}
+        self._lock = threading.Lock()
+        self._turns = threading.Semaphore(settings.jobs)  # Several batches may share a lab.
+        self.engine: Engine | None = None
+        self._why_no_engine = ""
+        self._find_engine()
+
+    def _find_engine(self) -> None:
+        try:
+            self.engine = Engine(self._settings)
+        except SetupError as error:
+            self._why_no_engine = str(error)
+        else:
+            self.engine.sweep()
+
+    def close(self) -> None:
+        for client in self._clients.values():
+            client.close()
+
+    def endpoint(self, job: Job) -> str:
+        if job.model == RULES:
+            return "rules" if self.engine else "rules, no engine"
+        return providers.endpoint(job.model, self._settings)
+
+    def endpoints(self, job: Job) -> list[str]:
+        return [self.endpoint(job)]
+
+    def prepare(self, model: str) -> None:
+        """Raises SetupError unless this model can run here. A rerun that needs no model never gets this far."""
+        with self._lock:
+            if model != RULES:
+                if not self.engine:
+                    self._find_engine()
+                if not self.engine:
+                    raise SetupError(f"{self._why_no_engine} A model never runs without one, but `-m rules` can.")
+                if (provider := providers.split(model)[0]) not in self._clients:
+                    self._clients[provider] = providers.connect(provider, self._settings)
+            elif self._why_no_engine and not self.engine:
+                log.warning("No Docker engine answers, so the rules work from their leads alone, with no tool calls.")
+                self._why_no_engine = ""
+        if self.engine:
+            self.engine.prepare()
+
+    def analyse(self, errand: Errand) -> Finished:
+        self.prepare(errand.job.model)
+        with self._turns:
+            return self._analyse(errand.job, errand, errand.folder / OWN_TRACE)
+
+    def _analyse(self, job: Job, errand: Errand, own_trace: Path) -> Finished:
+        started, fatal = time.monotonic(), None
+        limits = Limits(job.max_turns, job.max_seconds, job.max_context_tokens)
+        journal = Journal(own_trace, errand.folder.name, job)
+        analyst = self._analyst(job, limits, errand)
+        with (
+            Sandbox(self.engine, job.workspace, errand.run_id, job.max_seconds, errand.stop)
+            if self.engine
+            else nullcontext() as sandbox
+        ):
+            tools = Tools(sandbox, limits)
+            verdicts = Verdicts(job, tools)
+            try:
+                ending = investigate(job.opening, analyst, tools, verdicts, limits, journal)
+            except Inconclusive as error:
+                ending = Result(reason=error.reason, detail=str(error))
+            except (SandboxError, ModelError) as error:
+                ending = Result(
+                    outcome="error", reason="api" if isinstance(error, ModelError) else "sandbox", detail=str(error)
+                )
+            except (SetupError, RunStopped) as error:
+                ending, fatal = Result(outcome="error", reason="stopped", detail=str(error)), error
+                errand.stop.set()
+        result = verdicts.settle(ending)
+        result.model, result.turns, result.seconds = job.model, limits.turns, round(time.monotonic() - started, 3)
+        result.usage, result.cost_usd = analyst.usage, analyst.cost_usd
+        journal.close(result)
+        was_cut_short = ending.outcome == "error" or ending.reason in ("budget", "unfinished")
+        # An unproven finding is kept, or reruns would roll the dice until it came up clean. Rules roll none.
+        is_final = not was_cut_short and (result.outcome in JUDGED or result.reason == "unproven" or job.model == RULES)
+        return Finished(result, self.endpoint(job), is_final, fatal)
+
+    def _analyst(self, job: Job, limits: Limits, errand: Errand) -> Analyst:
+        if job.model == RULES:
+            return Rules(job, has_sandbox=self.engine is not None)
+        from traceqa.analysis.claude import Claude
+
+        return Claude(self._clients[providers.split(job.model)[0]], job, limits, self.pace, errand.purse, errand.stop)

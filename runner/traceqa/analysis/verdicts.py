@@ -1,0 +1,88 @@
+"""Weighing what the analyst submits. Whatever fails goes back to it, a bounded number of times."""
+
+from collections.abc import Sequence
+from typing import Any
+
+from pydantic import ValidationError
+
+from traceqa.agents.schema import Grounds, parse_verdict
+from traceqa.analysis import evidence
+from traceqa.analysis.conversation import ToolCall, ToolResult
+from traceqa.analysis.job import Job
+from traceqa.analysis.result import Result
+from traceqa.analysis.tools import GIVE_UP, Tools
+from traceqa.errors import Inconclusive, explain
+from traceqa.text import one_line, visible
+from traceqa.workspace.cleaning import rewritten
+
+MAX_TRIES = 3
+
+
+class _Rejected(Exception):
+    pass
+
+
+class Verdicts:
+    def __init__(self, job: Job, tools: Tools) -> None:
+        self._job, self._tools = job, tools
+        self._tries = 0
+        self.accepted: Result | None = None
+        self._finding: Result | None = None  # The last one submitted, with whatever evidence held.
+
+    def weigh(self, calls: Sequence[ToolCall]) -> list[ToolResult]:
+        if not calls:
+            return []
+        if [call.name for call in calls] == [GIVE_UP]:
+            why = calls[0].input.get("why") if isinstance(calls[0].input, dict) else None
+            raise Inconclusive("gave_up", one_line(str(why or "The analyst gave no reason."), 1000))
+        self._tools.check_mount()
+        self._tries += 1
+        outcomes = [self._try(call) for call in calls if call.name != GIVE_UP]
+        if len(calls) == 1 and isinstance(outcomes[0], Result):
+            self.accepted = outcomes[0]
+            return [ToolResult(calls[0], "Accepted.")]
+        problem = outcomes[0] if len(calls) == 1 else "end with one call, not several"
+        if self._tries >= MAX_TRIES:
+            raise Inconclusive("invalid", f"The analyst's verdict was rejected {MAX_TRIES} times: {problem}.")
+        return [ToolResult(call, f"Not accepted: {problem}. Mend that, and submit again.", True) for call in calls]
+
+    def settle(self, ending: Result) -> Result:
+        """The outcome, given how the loop ended. A finding, once made, never fades into a pass."""
+        finding = self._finding
+        if not finding or ending.outcome == "flagged":
+            return ending
+        if finding.evidence and ending.reason in ("invalid", "limit"):
+            return finding  # Some of its quotes failed, but one that holds is enough.
+        why = "did not stand by it" if finding.evidence else "its evidence never held"
+        detail = f"The analyst reported a finding, but {why}. It said: {finding.gist}"
+        return Result(reason="unproven", detail=detail, claim=finding.verdict, evidence=finding.evidence)
+
+    def _try(self, call: ToolCall) -> Result | str:
+        try:
+            return self._checked(rewritten(call.input, lambda text, _: visible(text)))
+        except _Rejected as rejection:
+            return str(rejection)
+
+    def _checked(self, given: Any) -> Result:
+        agent = self._job.agent
+        try:
+            grounds = Grounds.model_validate({"evidence": []} | given if isinstance(given, dict) else given)
+            if missing := [name for name in agent.schema["required"] if name not in given and name != "evidence"]:
+                raise _Rejected(f"{', '.join(missing)} must be given")
+            shared = {"reasoning": grounds.explanation, "confidence": grounds.confidence}
+            parsed = parse_verdict(agent.returns, given | shared)
+        except ValidationError as error:
+            raise _Rejected(explain(error)) from None
+        result = Result(outcome=agent.outcome(parsed), verdict=parsed.model_dump(mode="json", by_alias=False) | shared)
+        problems = []
+        for quote in grounds.evidence:
+            try:
+                result.evidence.append(evidence.check(quote, self._job.workspace, self._tools.opened_images))
+            except evidence.BadEvidence as problem:
+                problems.append(str(problem))
+        if result.outcome == "flagged":
+            self._finding = result
+            problems += [] if grounds.evidence else ["a finding needs at least one piece of evidence"]
+        if problems:
+            raise _Rejected("; ".join(problems))
+        return result
