@@ -1,0 +1,1 @@
+"""Many analyses: planning them, running them side by side, and keeping count."""

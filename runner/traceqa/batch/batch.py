@@ -1,0 +1,127 @@
+"""One run: its sources are read and planned on one thread, while others already analyse."""
+
+import threading
+from collections.abc import Generator, Iterator, Sequence
+from contextlib import closing, suppress
+from dataclasses import dataclass, field
+from queue import Empty, SimpleQueue
+
+from traceqa.agents.agent import Agent
+from traceqa.agents.catalog import choose
+from traceqa.analysis.lab import Lab
+from traceqa.batch.crew import Crew
+from traceqa.batch.dispatch import Dispatcher
+from traceqa.batch.plan import Planner, describe
+from traceqa.batch.tally import Tally
+from traceqa.errors import RunStopped, SetupError
+from traceqa.logs import log
+from traceqa.settings import RULES, Settings
+from traceqa.sources.choice import Choice
+from traceqa.sources.scan import Scan
+from traceqa.store.records import Analysis, RunInfo, now
+from traceqa.store.store import Store
+from traceqa.text import visible
+
+
+@dataclass(frozen=True)
+class Order:
+    """What a run is asked to do."""
+
+    sources: Sequence[str]
+    agents: Sequence[str | Agent] = ()
+    query: str | None = None
+    choice: Choice = field(default_factory=Choice)
+    force: bool = False
+    needs_model: bool = False  # Whether falling back to the rules, for want of a key, is an error.
+
+
+class Batch:
+    """Iterate to run it. Each analysis comes as it ends. Leaving the loop early stops the run."""
+
+    def __init__(self, store: Store, settings: Settings, order: Order) -> None:
+        self.store, self.settings, self.order = store, settings, order
+        self.info = RunInfo(
+            sources=[*map(visible, order.sources)], filters=order.choice.described(), full_marks=settings.full_marks
+        )
+        self.tally = Tally()
+        self.planned = 0
+        self.is_planning = True
+        self._ended: SimpleQueue[str] = SimpleQueue()
+        self._scan = Scan(order.sources, settings, order.choice)
+
+    def __iter__(self) -> Generator[Analysis, None, None]:
+        with self.store.in_use():
+            self.store.save_run(self.info)  # First of all, so that a run that aborts is still the latest.
+            try:
+                agents = self._agents()
+                with closing(self._crew()) as crew:
+                    yield from self._run(crew, agents)
+                self.info.state = "finished"
+            except BaseException as error:
+                self.info.state = "aborted"
+                self.info.why_aborted = visible(str(error)) if isinstance(error, Exception) else "It was interrupted."
+                raise
+            finally:
+                self._close()
+
+    def _agents(self) -> list[Agent]:
+        agents = choose(self.order.agents, self.settings, self.order.query)
+        self.info.agents = [describe(agent, self.settings, by_name=bool(self.order.agents)) for agent in agents]
+        self.store.save_run(self.info)
+        if self.settings.default_model == RULES and not self.settings.model:
+            if self.order.needs_model:
+                raise SetupError(
+                    "ANTHROPIC_API_KEY is not set, and a gate does not fall back to rules. Set it, or pass `-m rules`."
+                )
+            log.warning(
+                "No ANTHROPIC_API_KEY is set, so the model is `rules`: it can flag a trace, but never clear one."
+            )
+        return agents
+
+    def _crew(self) -> Crew:
+        return Lab(self.settings)
+
+    def _run(self, crew: Crew, agents: list[Agent]) -> Iterator[Analysis]:
+        named = {agent.name: agent for agent in agents}
+        dispatcher = Dispatcher(self.store, crew, self.settings, named, lambda done: self._ended.put(done.analysis_id))
+        # A daemon, since a source that hangs must not hold up Ctrl-C.
+        planning = threading.Thread(target=self._plan, args=(crew, agents, dispatcher), daemon=True)
+        try:
+            planning.start()
+            while not (dispatcher.is_done and self._ended.empty()):
+                if dispatcher.stop.is_set():
+                    dispatcher.finish()
+                with suppress(Empty):
+                    for analysis in self.store.select("analysis_id = ?", self._ended.get(timeout=0.05)):
+                        self.tally.add(analysis)
+                        yield analysis
+        finally:
+            dispatcher.stop.set()
+            dispatcher.join()
+            planning.join(timeout=2)
+        if dispatcher.fatal:
+            raise dispatcher.fatal
+
+    def _plan(self, crew: Crew, agents: list[Agent], dispatcher: Dispatcher) -> None:
+        planner = Planner(self.store, crew, self.settings, self.info.run_id, self.order.force)
+        try:
+            for trace in self._scan:
+                for analysis in planner.add(trace, agents):
+                    self.planned += 1
+                    (dispatcher.submit if analysis.state == "idle" else self._ended.put)(analysis.analysis_id)
+                self.info.redactions = planner.redactions
+                if dispatcher.stop.is_set():
+                    return
+            self.is_planning = False
+        except Exception as error:
+            dispatcher.abort(error)
+        finally:
+            dispatcher.finish()
+
+    def _close(self) -> None:
+        passed_over = [*self._scan.passed_over]
+        self.info.passed_over = [visible(str(path)) for path in passed_over[:1000]]
+        self.info.passed_over_count, self.info.ended = len(passed_over), now()
+        # On a full disk the run stays "running", which no gate takes for finished.
+        with suppress(*([RunStopped] if self.info.state == "aborted" else [])):
+            self.store.save_run(self.info)

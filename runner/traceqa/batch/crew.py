@@ -1,0 +1,21 @@
+"""Who runs the analyses: this machine's Lab, or a cluster's workers."""
+
+from typing import Protocol
+
+from traceqa.analysis.job import Job
+from traceqa.analysis.lab import Errand, Finished
+
+
+class Crew(Protocol):
+    slots: int
+
+    def endpoints(self, job: Job) -> list[str]:
+        """Where the job's model would be reached."""
+
+    def prepare(self, model: str) -> None:
+        """Raises SetupError unless this model can run."""
+
+    def analyse(self, errand: Errand) -> Finished:
+        """Blocks until the analysis has ended. Up to `slots` threads call it at once."""
+
+    def close(self) -> None: ...

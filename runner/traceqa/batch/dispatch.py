@@ -1,0 +1,120 @@
+"""Running planned analyses side by side, and recording each as it ends."""
+
+import threading
+import traceback
+from collections.abc import Callable, Mapping
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import AbstractContextManager, nullcontext
+from queue import SimpleQueue
+
+from traceqa.agents.agent import Agent
+from traceqa.analysis.job import Job, model_for
+from traceqa.analysis.lab import OWN_TRACE, Errand, Finished
+from traceqa.analysis.money import Budget, price_of, typical_cost, worst_cost
+from traceqa.analysis.result import Result
+from traceqa.batch.crew import Crew
+from traceqa.errors import Inconclusive, RunStopped, SetupError, TraceqaError
+from traceqa.logs import log
+from traceqa.settings import Settings
+from traceqa.store.records import Analysis
+from traceqa.store.store import Store, reuse_key
+
+
+def check_prices(agents: Mapping[str, Agent], settings: Settings) -> None:
+    for model in {model_for(agent, settings) for agent in agents.values()}:
+        if settings.max_cost is not None and not price_of(model, settings):
+            raise SetupError(f'A cap on cost needs the price of {model}. Add [prices."{model}"] to traceqa.toml.')
+
+
+def as_fatal(error: Exception) -> Exception:
+    if isinstance(error, OSError):
+        return RunStopped(f"Cannot write {error.filename or 'to the store'}: {error.strerror}.")
+    return error
+
+
+class Dispatcher:
+    """Only ids wait in its queue, so that memory does not grow with the run."""
+
+    def __init__(
+        self,
+        store: Store,
+        crew: Crew,
+        settings: Settings,
+        agents: Mapping[str, Agent],
+        on_done: Callable[[Analysis], None] = lambda _: None,
+    ) -> None:
+        check_prices(agents, settings)
+        self._store, self._crew, self._settings, self._agents, self._on_done = store, crew, settings, agents, on_done
+        self.stop = threading.Event()
+        self.fatal: Exception | None = None
+        self.budget = None if settings.max_cost is None else Budget(settings.max_cost, self.stop)
+        self._queue: SimpleQueue[str | None] = SimpleQueue()
+        self._errors_in_a_row = 0
+        self._pool = ThreadPoolExecutor(crew.slots, "analysis")
+        self._workers = [self._pool.submit(self._work) for _ in range(crew.slots)]
+
+    def submit(self, analysis_id: str) -> None:
+        self._store.set_state(analysis_id, "queued")
+        self._queue.put(analysis_id)
+
+    def finish(self) -> None:
+        """Nothing more will be submitted."""
+        for _ in self._workers:
+            self._queue.put(None)
+
+    @property
+    def is_done(self) -> bool:
+        return all(worker.done() for worker in self._workers)
+
+    def join(self) -> None:
+        self.finish()
+        self._pool.shutdown()
+
+    def abort(self, error: Exception) -> None:
+        self.fatal = self.fatal or as_fatal(error)
+        self.stop.set()
+
+    def _work(self) -> None:
+        while (analysis_id := self._queue.get()) and not self.stop.is_set():
+            try:
+                # A watch may have replaced the row since, because its trace changed.
+                for analysis in self._store.select("analysis_id = ? AND state = 'queued'", analysis_id):
+                    self._run(analysis)
+            except Exception as error:
+                self.abort(error)
+
+    def _run(self, analysis: Analysis) -> None:
+        assert analysis.workspace
+        job = Job.of(self._agents[analysis.agent], self._store.workspace(analysis.workspace), self._settings)
+        self._crew.prepare(job.model)
+        folder = self._store.own_traces / analysis.analysis_id
+        try:
+            with self._admission(job):
+                analysis.state, analysis.analysis_trace = "running", folder / OWN_TRACE
+                self._store.update(analysis)
+                finished = self._crew.analyse(Errand(job, analysis.run_id, folder, self.stop, self.budget))
+                if self.budget:
+                    self.budget.learn(finished.result.cost_usd or 0)
+        except Inconclusive as error:
+            finished = Finished(Result(reason=error.reason, detail=str(error), model=job.model))
+        except (TraceqaError, OSError):
+            raise
+        except Exception as error:  # A bug of ours, or of a user's validator, costs one analysis.
+            log.debug("An analysis failed.", traceback=traceback.format_exc())
+            finished = Finished(Result(outcome="error", reason="internal", detail=repr(error), model=job.model))
+        if finished.fatal:
+            self.abort(finished.fatal)
+        analysis = analysis.with_result(finished.result, state="done")
+        if not (folder / OWN_TRACE).exists():
+            analysis.analysis_trace = None
+        self._store.update(analysis, reuse_key(job.key, finished.endpoint) if finished.is_final else None)
+        self._on_done(analysis)
+        self._errors_in_a_row = self._errors_in_a_row + 1 if analysis.outcome == "error" else 0
+        if self._errors_in_a_row > max(10, 2 * self._crew.slots):
+            raise RunStopped(f"{self._errors_in_a_row} analyses in a row failed. The last: {analysis.detail}")
+
+    def _admission(self, job: Job) -> AbstractContextManager[None]:
+        if not (self.budget and job.price):
+            return nullcontext()
+        first_request = worst_cost(job.price, job.most_opening_tokens, job.max_output_tokens)
+        return self.budget.admit(first_request, typical_cost(job.price, job.opening_tokens))

@@ -1,0 +1,127 @@
+"""Deciding, for each trace and agent, whether there is anything to judge and whether it was judged before."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from functools import partial
+
+from pydantic import ValidationError
+
+from traceqa.agents.agent import Agent
+from traceqa.agents.schema import parse_verdict
+from traceqa.analysis.job import Job, model_for
+from traceqa.analysis.result import Result, Usage
+from traceqa.batch.crew import Crew
+from traceqa.errors import SetupError
+from traceqa.settings import Settings
+from traceqa.store.records import AgentInfo, Analysis
+from traceqa.store.store import Store, reuse_key
+from traceqa.text import one_line
+from traceqa.trace import Trace
+from traceqa.workspace.prepare import preparation_key, prepare
+
+NOT_STARTED = Result(reason="unfinished", detail="This analysis was planned, but has not finished.")
+
+
+def describe(agent: Agent, settings: Settings, by_name: bool) -> AgentInfo:
+    fields = {
+        name: field for name, field in agent.schema["properties"].items() if name not in ("explanation", "evidence")
+    }
+    return AgentInfo(
+        name=agent.name,
+        description=agent.description,
+        query=agent.query,
+        model=model_for(agent, settings),
+        scope=agent.scope,
+        by_name=by_name,
+        fields=fields | {"reasoning": {"type": "string"}},
+    )
+
+
+def without_judging(agent: Agent, trace: Trace) -> Result | None:
+    """The result, where the host can tell that there is nothing for an analyst to judge."""
+    if trace.status == "unreadable":
+        return Result(outcome="error", reason="unreadable", detail=one_line(trace.error or "", 1000))
+    if trace.status == "running":
+        return Result(reason="running", detail="The trace is still running, or was cut off before it recorded an end.")
+    try:
+        applies = not agent.applies or agent.applies(trace)
+    except Exception as error:
+        raise SetupError(f"`applies` of the agent {agent.name!r} raised {error!r} on {trace.id}.") from error
+    if not applies:
+        scope = (agent.applies.__doc__ or "other traces").strip().rstrip(".")
+        return Result(outcome="skipped", reason="inapplicable", detail=f"{agent.name} applies only to {scope}.")
+    if not trace.recorded and (agent.needs_actions or not trace.error):
+        return Result(reason="unrecorded", detail="The trace was recorded without what the agent did.")
+    if not trace.agent_ran and agent.needs_actions:
+        return Result(outcome="skipped", reason="inactive", detail="No agent ever ran in this trace.")
+    return None
+
+
+@dataclass
+class Planner:
+    """Writes a row for every analysis before it starts. One that is still to do is `idle`."""
+
+    store: Store
+    crew: Crew
+    settings: Settings
+    run_id: str
+    force: bool = False
+    redactions: int = 0
+
+    def add(self, trace: Trace, agents: Sequence[Agent]) -> Iterator[Analysis]:
+        """A trace is prepared once for all the agents that want the same data."""
+        key = self._prepared(trace, self.settings) if trace.status != "unreadable" else None
+        self.store.save_trace(self.run_id, trace, key)
+        self.redactions += self.store.workspace(key).redactions if key else 0
+        for agent in agents:
+            yield self.plan(agent, trace, key)
+
+    def plan(self, agent: Agent, trace: Trace, workspace: str | None) -> Analysis:
+        analysis = Analysis(
+            run_id=self.run_id,
+            agent=agent.name,
+            trace_id=trace.id,
+            task_id=trace.task_id,
+            reward=trace.reward,
+            workspace=workspace,
+        )
+        if result := without_judging(agent, trace):
+            self.store.save(analysis := analysis.with_result(result))
+            return analysis
+        if data := self.narrowed(agent):
+            analysis.workspace = self._prepared(trace, self.settings.model_copy(update={"data": data}))
+        return self.reuse_or_await(agent, analysis)
+
+    def narrowed(self, agent: Agent) -> tuple[str, ...] | None:
+        """An agent can ask for less than the run allows, never for more."""
+        data = tuple(name for name in self.settings.data if agent.data is None or name in agent.data)
+        return None if data == self.settings.data else data
+
+    def reuse_or_await(self, agent: Agent, analysis: Analysis) -> Analysis:
+        assert analysis.workspace
+        job = Job.of(agent, self.store.workspace(analysis.workspace), self.settings)
+        keys = [reuse_key(job.key, endpoint) for endpoint in self.crew.endpoints(job)]
+        key, earlier = (None if self.force else self.store.reusable(keys)) or (None, None)
+        if earlier and _still_holds(agent, earlier):
+            free = {"usage": Usage(), "cost_usd": 0.0, "seconds": 0.0}
+            analysis = analysis.with_result(earlier, cached=True, analysis_trace=earlier.analysis_trace, **free)
+            self.store.save(analysis, key)
+        else:
+            self.store.save(analysis := analysis.with_result(NOT_STARTED, model=job.model, state="idle"))
+        return analysis
+
+    def _prepared(self, trace: Trace, settings: Settings) -> str:
+        key = preparation_key(trace, settings)
+        self.store.prepared(key, partial(prepare, trace, settings=settings))
+        return key
+
+
+def _still_holds(agent: Agent, earlier: Analysis) -> bool:
+    """A flag and a validator are code, which no key can capture, so they are run again on the stored verdict."""
+    verdict = earlier.verdict or earlier.claim
+    try:
+        return not verdict or agent.outcome(parse_verdict(agent.returns, verdict)) == (
+            earlier.outcome if earlier.verdict else "flagged"
+        )
+    except ValidationError:
+        return False

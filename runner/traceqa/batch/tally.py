@@ -1,0 +1,39 @@
+"""Keeping count of a run."""
+
+from collections import Counter
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+
+from traceqa.analysis.result import Usage, add_costs
+from traceqa.store.records import Analysis
+
+
+@dataclass
+class Tally:
+    outcomes: Counter[str] = field(default_factory=Counter)
+    reasons: Counter[str] = field(default_factory=Counter)
+    cached: int = 0
+    usage: Usage = field(default_factory=Usage)
+    cost_usd: float | None = 0.0
+
+    @classmethod
+    def of(cls, analyses: Iterable[Analysis]) -> "Tally":
+        tally = cls()
+        for analysis in analyses:
+            tally.add(analysis)
+        return tally
+
+    def add(self, analysis: Analysis) -> None:
+        self.outcomes[analysis.outcome] += 1
+        self.reasons.update(filter(None, [analysis.reason]))
+        self.cached += analysis.cached
+        self.usage += analysis.usage
+        self.cost_usd = add_costs(self.cost_usd, analysis.cost_usd)
+
+    @property
+    def total(self) -> int:
+        return self.outcomes.total()
+
+    @property
+    def is_incomplete(self) -> bool:
+        return bool(self.outcomes["error"] or self.reasons["budget"] or self.reasons["unfinished"])

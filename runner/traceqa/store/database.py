@@ -1,0 +1,106 @@
+"""The SQLite file, its format version and its migrations."""
+
+import fcntl
+import sqlite3
+import threading
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+from traceqa.errors import RunStopped, SetupError
+
+# Entry N takes a store from format N to N + 1. Never edit one that was released: add another.
+MIGRATIONS = (
+    """
+    CREATE TABLE runs (run_id TEXT PRIMARY KEY, taskset TEXT UNIQUE, info TEXT NOT NULL);
+    CREATE TABLE traces (
+        run_id TEXT NOT NULL REFERENCES runs ON DELETE CASCADE,
+        trace_id TEXT NOT NULL, task_id TEXT, format TEXT, status TEXT, reward REAL,
+        steps INTEGER, tool_calls INTEGER, screenshots INTEGER, error TEXT, workspace TEXT,
+        PRIMARY KEY (run_id, trace_id)
+    );
+    CREATE TABLE analyses (
+        analysis_id TEXT PRIMARY KEY,
+        run_id TEXT NOT NULL REFERENCES runs ON DELETE CASCADE,
+        agent TEXT NOT NULL, subject TEXT NOT NULL, trace_id TEXT, task_id TEXT,
+        state TEXT NOT NULL, outcome TEXT NOT NULL, cost_usd REAL,
+        workspace TEXT, own_trace TEXT, reuse_key TEXT, saved REAL NOT NULL, record TEXT NOT NULL,
+        UNIQUE (run_id, subject, agent)
+    );
+    CREATE INDEX analyses_to_reuse ON analyses (reuse_key, saved) WHERE reuse_key IS NOT NULL
+    """,
+)
+
+
+class Database:
+    """One connection for all of a process's threads. Other processes wait their turn."""
+
+    def __init__(self, path: Path) -> None:
+        self._path, self._lock = path, threading.RLock()
+        try:
+            self._connection = sqlite3.connect(path, timeout=60, isolation_level=None, check_same_thread=False)
+        except sqlite3.Error as error:
+            raise SetupError(
+                f"Cannot open the store at {path.parent}: {error}. Choose another with --store."
+            ) from error
+        try:
+            self._connection.row_factory = sqlite3.Row
+            self._open()
+        except (sqlite3.Error, RunStopped, SetupError) as error:
+            self._connection.close()
+            if isinstance(error, sqlite3.Error):
+                raise SetupError(
+                    f"Cannot open the store at {path.parent}: {error}. Choose another with --store."
+                ) from error
+            raise
+
+    def _open(self) -> None:
+        self._connection.execute("PRAGMA foreign_keys = ON")
+        self._connection.execute("PRAGMA synchronous = NORMAL")
+        if self._version() < len(MIGRATIONS):
+            # SQLite does not wait its turn to change the journal mode, so two new runs must not try at once.
+            with self._path.with_suffix(".setup").open("a") as lock:
+                fcntl.flock(lock, fcntl.LOCK_EX)
+                self._connection.execute("PRAGMA journal_mode = WAL")
+                with self.transaction():
+                    for migration in MIGRATIONS[self._version() :]:
+                        for statement in migration.split(";"):
+                            self._connection.execute(statement)
+                    self._connection.execute(f"PRAGMA user_version = {len(MIGRATIONS)}")
+
+    def _version(self) -> int:
+        version: int = self._connection.execute("PRAGMA user_version").fetchone()[0]
+        if version > len(MIGRATIONS):
+            raise SetupError(f"The store at {self._path.parent} was written by a newer traceqa. Upgrade to open it.")
+        return version
+
+    def close(self) -> None:
+        with self._lock:
+            self._connection.close()
+
+    def query(self, sql: str, *values: Any) -> list[sqlite3.Row]:
+        with self._lock:
+            try:
+                return self._connection.execute(sql, values).fetchall()
+            except sqlite3.DatabaseError as error:
+                raise RunStopped(f"The store at {self._path.parent} failed: {error}. Is the disk full?") from error
+
+    def put(self, table: str, key: str, row: dict[str, Any]) -> None:
+        """Insert a row, or update it where it stands. Only the values come from outside."""
+        updates = ", ".join(f"{column} = excluded.{column}" for column in row)
+        columns, marks = ", ".join(row), ", ".join("?" * len(row))
+        self.query(
+            f"INSERT INTO {table} ({columns}) VALUES ({marks}) ON CONFLICT ({key}) DO UPDATE SET {updates}",
+            *row.values(),
+        )
+
+    @contextmanager
+    def transaction(self) -> Iterator[None]:
+        with self._lock:
+            self.query("BEGIN IMMEDIATE")
+            try:
+                yield
+                self.query("COMMIT")
+            finally:
+                self._connection.rollback()

@@ -1,0 +1,79 @@
+"""What the store keeps about runs and analyses."""
+
+import secrets
+from datetime import UTC, datetime
+from pathlib import Path
+from typing import Any, Literal
+
+from pydantic import BaseModel, Field
+
+from traceqa.analysis.result import Result
+
+State = Literal["idle", "queued", "running", "done"]
+
+
+def new_id() -> str:
+    return secrets.token_hex(6)
+
+
+def now() -> datetime:
+    return datetime.now(UTC)
+
+
+class Subject(BaseModel):
+    """What an analysis is of: a trace, or with no trace id, a whole task."""
+
+    trace_id: str | None = None
+    task_id: str | None = None
+    reward: float | None = None
+
+
+class _Identity(BaseModel):
+    analysis_id: str = Field(default_factory=new_id)
+    run_id: str
+    agent: str
+
+
+class Analysis(Result, Subject, _Identity):
+    """One agent's result on one trace or task."""
+
+    cached: bool = False
+    analysis_trace: Path | None = None
+    # Where the store has it. These are no part of the record.
+    state: State = Field("done", exclude=True)
+    workspace: str | None = Field(None, exclude=True)
+
+    @property
+    def about(self) -> str:
+        return self.trace_id or (f"task {self.task_id}" if self.task_id else "the run")
+
+    def with_result(self, result: Result, **changes: Any) -> "Analysis":
+        return self.model_copy(update={name: getattr(result, name) for name in Result.model_fields} | changes)
+
+
+class AgentInfo(BaseModel):
+    """Enough about an agent to gate and show its results without its code."""
+
+    name: str
+    description: str = ""
+    query: str | None = None
+    model: str
+    scope: str = "trace"
+    by_name: bool = False  # Whether the user asked for it, rather than getting it by default.
+    fields: dict[str, Any] = {}  # The schema of each field of its verdict.
+
+
+class RunInfo(BaseModel):
+    run_id: str = Field(default_factory=lambda: f"{now():%Y%m%d-%H%M%S}-{secrets.token_hex(2)}")
+    started: datetime = Field(default_factory=now)
+    ended: datetime | None = None
+    # A run that was killed stays "running" for ever, so only "finished" says that every source was read.
+    state: Literal["running", "finished", "aborted"] = "running"
+    why_aborted: str | None = None
+    sources: list[str] = []
+    filters: dict[str, Any] = {}
+    agents: list[AgentInfo] = []
+    full_marks: float = 1.0
+    passed_over: list[str] = []  # The first 1,000.
+    passed_over_count: int = 0
+    redactions: int = 0
