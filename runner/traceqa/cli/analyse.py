@@ -1,0 +1,76 @@
+"""Commands that analyse traces."""
+
+from typing import Annotated
+
+from typer import Argument, Context, Exit, Option
+
+from traceqa.cli import options as o
+
+
+def run(
+    context: Context,
+    sources: o.Sources,
+    agent: Annotated[
+        o.Texts, Option("--agent", "-a", metavar="NAME", help="An agent. Default: the four standard ones.")
+    ] = None,
+    query: Annotated[str | None, Option(metavar="TEXT", help="What the agents should focus on.")] = None,
+    model: o.Model = None,
+    jobs: o.Jobs = None,
+    max_cost: o.MaxCost = None,
+    max_turns: o.MaxTurns = None,
+    force: o.Force = False,
+    task: o.Task = None,
+    status: o.Status = None,
+    reward: o.Reward = None,
+    limit: o.Limit = None,
+    shuffle: o.Shuffle = None,
+    data: o.Data = None,
+    input_format: o.InputFormat = None,
+    score: o.Score = None,
+    tasks: o.Tasks = None,
+    hud_source: o.HudSource = None,
+    full_marks: o.FullMarks = None,
+    redact: o.Redact = None,
+    runtime: o.Runtime = None,
+    store: o.StoreFolder = None,
+    json: o.Json = False,
+) -> None:
+    """Analyse traces. Running it again resumes, and pays only for what is new."""
+    from traceqa.batch.batch import Order
+    from traceqa.cli.running import execute
+
+    order = Order(sources, agent or (), query, o.choice_from(context), force)
+    raise Exit(execute(o.settings_from(context), order, json))
+
+
+def ask(
+    context: Context,
+    question: Annotated[str, Argument(metavar="QUESTION", help="Any question about a trace, in quotes.")],
+    sources: o.Sources,
+    model: o.Model = None,
+    jobs: o.Jobs = None,
+    max_cost: o.MaxCost = None,
+    max_turns: o.MaxTurns = None,
+    force: o.Force = False,
+    task: o.Task = None,
+    status: o.Status = None,
+    reward: o.Reward = None,
+    limit: o.Limit = None,
+    shuffle: o.Shuffle = None,
+    data: o.Data = None,
+    input_format: o.InputFormat = None,
+    score: o.Score = None,
+    tasks: o.Tasks = None,
+    hud_source: o.HudSource = None,
+    full_marks: o.FullMarks = None,
+    redact: o.Redact = None,
+    runtime: o.Runtime = None,
+    store: o.StoreFolder = None,
+    json: o.Json = False,
+) -> None:
+    """Put one free question to each trace."""
+    from traceqa.batch.batch import Order
+    from traceqa.cli.running import execute
+
+    order = Order(sources, ["ask"], question, o.choice_from(context), force)
+    raise Exit(execute(o.settings_from(context), order, json))

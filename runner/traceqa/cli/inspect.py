@@ -1,0 +1,122 @@
+"""Commands that look at traces without analysing them."""
+
+from pathlib import Path
+from typing import Annotated
+
+from typer import Argument, Context, Exit, Option
+
+from traceqa.cli import options as o
+from traceqa.errors import SetupError, UnreadableError
+from traceqa.text import count, folder_name, visible
+
+
+def ls(
+    context: Context,
+    sources: o.Sources,
+    task: o.Task = None,
+    status: o.Status = None,
+    reward: o.Reward = None,
+    limit: o.Limit = None,
+    shuffle: o.Shuffle = None,
+    input_format: o.InputFormat = None,
+    score: o.Score = None,
+    store: o.UnusedStore = None,
+    json: o.Json = False,
+) -> None:
+    """List the traces as they are read.
+
+    The formats are cua-bench, hud and messages.
+    """
+    from traceqa.cli.output import err, print_json, print_passed_over, print_table
+    from traceqa.sources.scan import Scan
+
+    scan = Scan(sources, o.settings_from(context), o.choice_from(context))
+    rows, errors = [], []
+    for trace in scan:
+        if json:
+            print_json(trace.row())
+        else:
+            rows.append([*trace.row().values()][:-1])
+        errors += [trace.error or ""] if trace.status == "unreadable" else []
+    if rows:
+        print_table(["trace", "task", "format", "status", "reward", "steps", "calls", "screenshots"], rows)
+    print_passed_over([*scan.passed_over], most=None)
+    for error in errors:
+        err.print(visible(error), style="magenta")
+    raise Exit(3 if errors else 0)
+
+
+def prepare(
+    context: Context,
+    sources: o.Sources,
+    output: Annotated[Path, Option("--output", "-o", metavar="DIR", help="Where to write them.")],
+    task: o.Task = None,
+    status: o.Status = None,
+    reward: o.Reward = None,
+    limit: o.Limit = None,
+    shuffle: o.Shuffle = None,
+    data: o.Data = None,
+    input_format: o.InputFormat = None,
+    score: o.Score = None,
+    tasks: o.Tasks = None,
+    hud_source: o.HudSource = None,
+    full_marks: o.FullMarks = None,
+    redact: o.Redact = None,
+    store: o.UnusedStore = None,
+    json: o.Json = False,
+) -> None:
+    """Write the workspaces, a folder for each trace, and stop."""
+    from traceqa.cli.output import err, print_json, print_passed_over
+    from traceqa.sources.scan import Scan
+    from traceqa.workspace.prepare import prepare_anew
+
+    settings = o.settings_from(context)
+    scan = Scan(sources, settings, o.choice_from(context))
+    written = errors = redactions = 0
+    for trace in scan:
+        folder = None if trace.status == "unreadable" else output / folder_name(trace.id)
+        if folder:
+            written, redactions = written + 1, redactions + prepare_anew(trace, folder, settings).redactions
+        else:
+            errors += 1
+            err.print(visible(trace.error or ""), style="magenta")
+        if json:
+            print_json(trace.row() | {"workspace": folder and str(folder.resolve())})
+        elif folder:
+            print(folder)
+    print_passed_over([*scan.passed_over])
+    err.print(f"Wrote {count(written, 'workspace')}, with {count(redactions, 'secret')} redacted.")
+    raise Exit(3 if errors else 0)
+
+
+def shell(
+    context: Context,
+    source: Annotated[
+        str, Argument(metavar="SOURCE", help="A source. Its first trace is used, unless --trace is given.")
+    ],
+    command: Annotated[str | None, Option("--command", "-c", metavar="COMMAND", help="Run this, and leave.")] = None,
+    trace: Annotated[str | None, Option(metavar="ID", help="Which of the source's traces.")] = None,
+    data: o.Data = None,
+    input_format: o.InputFormat = None,
+    score: o.Score = None,
+    tasks: o.Tasks = None,
+    hud_source: o.HudSource = None,
+    redact: o.Redact = None,
+    runtime: o.Runtime = None,
+    store: o.UnusedStore = None,
+) -> None:
+    """Open a shell in the sandbox that the model would get."""
+    from traceqa.cli.output import err
+    from traceqa.sandbox.engine import Engine
+    from traceqa.sandbox.terminal import interact, scratch_sandbox
+    from traceqa.sources.scan import Scan
+
+    settings = o.settings_from(context)
+    chosen = next((found for found in Scan([source], settings) if trace in (None, found.id)), None)
+    if not chosen:
+        raise SetupError(f"{source} has no trace {trace!r}. `traceqa ls` lists its traces.")
+    if chosen.status == "unreadable":
+        raise UnreadableError(chosen.error)
+    with scratch_sandbox(Engine(settings), chosen, settings) as sandbox:
+        err.print(f"Trace {chosen.id} is in /workspace.", style="dim")
+        raise Exit(interact(sandbox, command))

@@ -1,0 +1,71 @@
+"""Arguments and options that several commands share."""
+
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any
+
+from typer import Argument, Context, Option
+
+if TYPE_CHECKING:
+    from traceqa.settings import Settings
+    from traceqa.sources.choice import Choice
+
+Texts = list[str] | None
+
+Sources = Annotated[
+    list[str],
+    Argument(metavar="SOURCE...", help="A file, a folder, hud:trace|job|task|taskset/ID, a hud.ai link or cua:RUN_ID."),
+]
+RunName = Annotated[str | None, Argument(metavar="[RUN]", help="A run's id, or its start or end. Default: the latest.")]
+StoreFolder = Annotated[Path | None, Option("--store", metavar="DIR", help="The store. Default: .traceqa")]
+UnusedStore = Annotated[Path | None, Option("--store", hidden=True)]  # So that a script can pass it to every command.
+Json = Annotated[bool, Option("--json", help="Print JSON Lines.")]
+
+Data = Annotated[Texts, Option("--data", metavar="NAMES", help="Some of trajectory,screenshots,environment,worker.")]
+InputFormat = Annotated[str | None, Option("--input-format", metavar="NAME", help="Read all input as this format.")]
+Score = Annotated[str | None, Option("--score", metavar="NAME", help="Which of several scores is the reward.")]
+Tasks = Annotated[Path | None, Option("--tasks", metavar="DIR", help="Show the analyst DIR/TASK as task/.")]
+HudSource = Annotated[bool | None, Option("--hud-source", help="Show the analyst the HUD environment's source.")]
+FullMarks = Annotated[float | None, Option("--full-marks", metavar="N", help="The highest reward. Default: 1")]
+Redact = Annotated[bool | None, Option("--redact/--no-redact", help="Replace secrets. Default: on", show_default=False)]
+
+Task = Annotated[Texts, Option("--task", metavar="PATTERN", help="Only these tasks, such as 'login-*'.")]
+Status = Annotated[Texts, Option("--status", metavar="STATUS", help="Only completed, error, cancelled or running.")]
+Reward = Annotated[Texts, Option("--reward", metavar="TEST", help="Only such rewards: 0, '<1', '>=0.5' or none.")]
+Limit = Annotated[int | None, Option("--limit", metavar="N", min=1, help="At most N traces.")]
+Shuffle = Annotated[int | None, Option("--shuffle", metavar="SEED", help="Take the traces in a seeded random order.")]
+
+Model = Annotated[
+    str | None,
+    Option(
+        "--model", "-m", metavar="ID", help="A model, or `rules`. Default: claude-sonnet-5-6, or rules with no key."
+    ),
+]
+Jobs = Annotated[int | None, Option("--jobs", "-j", metavar="N", help="Analyses at a time. Default: 8")]
+MaxCost = Annotated[float | None, Option("--max-cost", metavar="USD", help="A hard cap on what is spent.")]
+MaxTurns = Annotated[int | None, Option("--max-turns", metavar="N", help="Turns for one analysis. Default: 30")]
+Runtime = Annotated[str | None, Option("--runtime", metavar="NAME", help="The container runtime, such as runsc.")]
+Force = Annotated[bool, Option("--force", help="Analyse again even where a verdict is stored.")]
+DryRun = Annotated[bool, Option("--dry-run", help="Print the plan and an estimate, and stop.")]
+
+
+def settings_from(context: Context, **more: Any) -> "Settings":
+    """Every option that is named as a setting overrides it."""
+    from traceqa.cli.output import start_logging
+    from traceqa.settings import Settings, load_settings
+
+    start_logging()
+    given = {name: value for name, value in context.params.items() if value not in (None, (), [])}
+    flags = {name: value for name, value in given.items() if name in Settings.model_fields.keys() - {"gate", "redact"}}
+    if "runtime" in given:
+        flags["sandbox"] = {"runtime": given["runtime"]}
+    if "redact" in given:
+        flags["redact"] = {"enabled": given["redact"]}
+    return load_settings(**flags | more)
+
+
+def choice_from(context: Context) -> "Choice":
+    from traceqa.sources.choice import Choice
+
+    given = context.params
+    statuses = tuple(status.strip() for item in given["status"] or () for status in item.split(","))
+    return Choice(tuple(given["task"] or ()), statuses, tuple(given["reward"] or ()), given["shuffle"], given["limit"])

@@ -1,0 +1,83 @@
+"""Commands that read the store."""
+
+from typing import Annotated
+
+from typer import Argument, Context, Option
+
+from traceqa.cli import options as o
+from traceqa.errors import SetupError
+from traceqa.text import dollars, one_line
+
+
+def runs(context: Context, store: o.StoreFolder = None, json: o.Json = False) -> None:
+    """List the stored runs, newest first."""
+    from traceqa.batch.tally import Tally
+    from traceqa.cli.output import print_json, print_table
+    from traceqa.cli.views import outcome_counts
+    from traceqa.store.store import Store
+
+    rows = []
+    with Store(o.settings_from(context).store) as opened:
+        for run in opened.runs():
+            tally = Tally.of(opened.analyses(run.run_id))
+            if json:
+                record = run.model_dump(mode="json") | {"agents": [agent.name for agent in run.agents]}
+                print_json(
+                    record | {"outcomes": tally.outcomes, "usage": tally.usage.model_dump(), "cost_usd": tally.cost_usd}
+                )
+            state = "unfinished" if run.state == "running" else run.state
+            rows.append(
+                [run.run_id, state, outcome_counts(tally), dollars(tally.cost_usd), one_line(" ".join(run.sources), 60)]
+            )
+    if not json:
+        print_table(["run", "state", "outcomes", "cost", "sources"], rows)
+
+
+def results(
+    context: Context,
+    run: o.RunName = None,
+    agent: Annotated[o.Texts, Option("--agent", "-a", metavar="NAME", help="Only this agent's.")] = None,
+    outcome: Annotated[o.Texts, Option(metavar="NAME", help="Only this outcome, such as flagged.")] = None,
+    store: o.StoreFolder = None,
+    json: o.Json = False,
+) -> None:
+    """List a run's analyses, findings first."""
+    from traceqa.cli.output import STYLES, outcome_text, print_json, print_table
+    from traceqa.store.store import Store
+
+    with Store(o.settings_from(context).store) as opened:
+        info = opened.run(run)
+        for wanted, known in ((agent, [agent.name for agent in info.agents]), (outcome, [*STYLES])):
+            if unknown := [name for name in wanted or [] if name not in known]:
+                raise SetupError(f"{unknown[0]!r} is not one of: {', '.join(known)}.")
+        analyses = opened.analyses(info.run_id)
+        chosen = (a for a in analyses if a.agent in (agent or [a.agent]) and a.outcome in (outcome or [a.outcome]))
+        if json:
+            for analysis in chosen:
+                print_json(analysis)
+            return
+        ordered = sorted(chosen, key=lambda analysis: [*STYLES].index(analysis.outcome))
+        rows = (
+            [a.analysis_id, outcome_text(a.outcome, a.reason), a.agent, a.about, one_line(a.gist, 110)] for a in ordered
+        )
+        print_table(["analysis", "outcome", "agent", "trace", "summary"], rows)
+
+
+def show(
+    context: Context,
+    analysis: Annotated[str, Argument(metavar="ANALYSIS", help="An analysis's id, or its start.")],
+    full: Annotated[bool, Option("--full", help="Print all that the analyst saw.")] = False,
+    store: o.StoreFolder = None,
+    json: o.Json = False,
+) -> None:
+    """Print a verdict, its evidence, and how the analyst investigated."""
+    from traceqa.cli.output import print_json
+    from traceqa.cli.views import print_analysis
+    from traceqa.store.store import Store
+
+    with Store(o.settings_from(context).store) as opened:
+        found = opened.analysis(analysis)
+    if json:
+        print_json(found)
+    else:
+        print_analysis(found, full)

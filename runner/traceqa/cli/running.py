@@ -1,0 +1,102 @@
+"""Seeing a run through: its progress, Ctrl-C, and its closing summary."""
+
+import os
+import signal
+import sys
+import time
+from collections.abc import Iterator
+from contextlib import closing, contextmanager
+from datetime import timedelta
+
+from rich.console import Group, RenderableType
+from rich.live import Live
+from rich.progress_bar import ProgressBar
+from rich.text import Text
+
+from traceqa.batch.batch import Batch, Order
+from traceqa.cli.output import err, outcome_text, print_json, print_passed_over
+from traceqa.cli.views import outcome_counts, print_summary
+from traceqa.errors import RunStopped
+from traceqa.settings import Settings
+from traceqa.store.records import Analysis
+from traceqa.store.store import Store
+from traceqa.text import dollars, visible
+
+
+def execute(settings: Settings, order: Order, json: bool) -> int:
+    """Returns the exit code."""
+    with Store(settings.store, create=True) as store:
+        batch = Batch(store, settings, order)
+        printed: set[str] = set()
+        try:
+            with _stopping_on_signals(), _Progress(batch) as progress, closing(iter(batch)) as analyses:
+                for analysis in analyses:
+                    progress.report(analysis)
+                    if json:
+                        print_json(analysis)
+                        printed.add(analysis.analysis_id)
+        except KeyboardInterrupt:
+            pass
+        except RunStopped as error:
+            err.print(f"Error: {visible(str(error))}", style="red")
+        finally:
+            if json:  # Every planned analysis has a row, started or not.
+                for analysis in store.analyses(batch.info.run_id):
+                    if analysis.analysis_id not in printed:
+                        print_json(analysis)
+        print_passed_over(batch.info.passed_over, batch.info.passed_over_count)
+        tally = print_summary(store, batch.info, to_standard_error=json)
+        if batch.info.state == "finished" and not tally.is_incomplete:
+            return 0
+        advice = ", with a higher --max-cost if need be" if tally.reasons["budget"] else ""
+        without_force = " without --force" if order.force else ""
+        err.print(
+            f"The run is incomplete. Finished work is kept: to go on, run the same command{without_force}{advice}."
+        )
+        return 3
+
+
+@contextmanager
+def _stopping_on_signals() -> Iterator[None]:
+    """The first signal stops cleanly. The second leaves at once, and the next run clears up."""
+    signals = (signal.SIGINT, signal.SIGTERM)
+
+    def stop(*_: object) -> None:
+        for number in signals:
+            signal.signal(number, lambda *_: os._exit(3))
+        os.write(2, b"\nStopping, and removing the containers. Press Ctrl-C again to leave at once.\n")
+        raise KeyboardInterrupt
+
+    before = [signal.signal(number, stop) for number in signals]
+    try:
+        yield
+    finally:
+        for number, handler in zip(signals, before, strict=True):
+            signal.signal(number, handler)
+
+
+class _Progress(Live):
+    """A live view on a terminal, and a plain line for each analysis elsewhere."""
+
+    def __init__(self, batch: Batch) -> None:
+        self._batch, self._started_at, self._worked = batch, time.monotonic(), 0
+        super().__init__(console=err, transient=True, refresh_per_second=4, redirect_stdout=sys.stdout.isatty())
+
+    def report(self, analysis: Analysis) -> None:
+        self._worked += bool(analysis.turns and not analysis.cached)
+        is_news = analysis.outcome != "skipped" and not analysis.cached and analysis.reason != "budget"
+        if is_news and (analysis.outcome in ("flagged", "error") or not err.is_terminal):
+            place = f"[{self._batch.tally.total}/{self._batch.planned}] "
+            outcome = outcome_text(analysis.outcome, analysis.reason)
+            err.print(Text.assemble((place, "dim"), outcome, f" {analysis.agent} {analysis.about}"))
+
+    def get_renderable(self) -> RenderableType:
+        if not err.is_terminal:
+            return Group()
+        batch, tally = self._batch, self._batch.tally
+        facts = [f"{tally.total:,} of {batch.planned:,}{'+' * batch.is_planning}", dollars(tally.cost_usd)]
+        if self._worked and not batch.is_planning:
+            left = (time.monotonic() - self._started_at) / self._worked * (batch.planned - tally.total)
+            facts.append(f"about {timedelta(seconds=round(left))} left")
+        bar = ProgressBar(total=batch.planned or None, completed=tally.total, width=min(err.width, 60))
+        return Group(bar, Text(""), Text("  ·  ".join(facts)), outcome_counts(tally))

@@ -1,0 +1,175 @@
+"""Runs and analyses as text for a terminal."""
+
+import shlex
+from collections import Counter, defaultdict
+from pathlib import Path
+
+from rich.console import Console
+from rich.text import Text
+
+from traceqa.analysis.journal import turns_in
+from traceqa.analysis.result import Evidence, Result
+from traceqa.batch.tally import Tally
+from traceqa.cli.output import STYLES, cell, err, out, outcome_text, print_table
+from traceqa.store.records import Analysis, RunInfo
+from traceqa.store.store import Store
+from traceqa.text import count, dollars, flatten, one_line, visible
+
+_SHOWN = 20
+
+
+def outcome_counts(tally: Tally) -> Text:
+    counts = (Text(f"{tally.outcomes[name]:,} {name}", style) for name, style in STYLES.items() if tally.outcomes[name])
+    return Text(", ").join(counts)
+
+
+def indented(console: Console, text: str | Text, by: int = 4, style: str = "") -> None:
+    text = Text(visible(text), style) if isinstance(text, str) else text
+    for line in text.wrap(console, console.width - by):
+        line.rstrip()
+        console.print(Text(" " * by) + line, soft_wrap=True)
+
+
+def place(evidence: Evidence) -> str:
+    return f"{evidence.file}:{evidence.line}" if evidence.line else evidence.file
+
+
+def print_brief(console: Console, analysis: Analysis) -> None:
+    verdict = analysis.verdict or {}
+    traits = ", ".join(filter(None, [analysis.kind, str(verdict.get("severity") or "").replace("none", "")]))
+    outcome = outcome_text(analysis.outcome, analysis.reason)
+    what = f"  {analysis.agent}: {one_line(traits)}".removesuffix(": ")
+    indented(
+        console, Text.assemble(outcome, (f"  {analysis.about}", "bold"), what, (f"  {analysis.analysis_id}", "dim")), 0
+    )
+    indented(console, analysis.gist if "answer" in verdict else one_line(analysis.gist, 500))
+    for evidence in analysis.evidence[:1]:
+        indented(console, f"{place(evidence)}  {one_line(evidence.quote, 160)}", style="dim")
+
+
+def print_summary(store: Store, run: RunInfo, to_standard_error: bool = False) -> Tally:
+    """Findings first, then answers and errors, then the counts."""
+    console, tally = err if to_standard_error else out, Tally()
+    by_agent: dict[str, Counter[str]] = defaultdict(Counter)
+    listed: dict[str, list[Analysis]] = {"flagged": [], "unproven": [], "refuted": [], "answered": [], "error": []}
+    errors: set[str | None] = set()
+    for analysis in store.analyses(run.run_id):
+        tally.add(analysis)
+        by_agent[analysis.agent][analysis.outcome] += 1
+        group = listed.get(analysis.outcome, listed.get(analysis.reason or ""))
+        if (
+            group is not None
+            and len(group) < _SHOWN
+            and not (analysis.outcome == "error" and analysis.detail in errors)
+        ):
+            group.append(analysis)
+            errors.add(analysis.detail if analysis.outcome == "error" else None)
+    if len(by_agent) > 1:
+        listed["answered"] = []
+    if not to_standard_error:
+        for name, group in listed.items():
+            for analysis in group:
+                print_brief(console, analysis)
+            total = tally.outcomes[name] or tally.reasons[name]
+            if len(group) == _SHOWN < total:
+                console.print(f"… and {total - _SHOWN:,} more {name}. `traceqa results` lists them all.")
+            if group:
+                console.print()
+    outcomes = [name for name in STYLES if tally.outcomes[name]]
+    rows = [[agent, *(Text(str(n[o]), STYLES[o]) if n[o] else None for o in outcomes)] for agent, n in by_agent.items()]
+    if rows:
+        print_table(["agent", *outcomes], rows, console)
+        console.print()
+    _print_totals(console, run, tally)
+    if first := next((group[0] for group in listed.values() if group), None):
+        elsewhere = "" if store.root == Path(".traceqa").resolve() else f" --store {shlex.quote(str(store.root))}"
+        console.print(
+            f"For the evidence and the investigation: traceqa show {first.analysis_id}{elsewhere}",
+            style="dim",
+            soft_wrap=True,
+        )
+    return tally
+
+
+def _print_totals(console: Console, run: RunInfo, tally: Tally) -> None:
+    facts = [count(tally.total, "analysis")]
+    facts += [f"{tally.cached:,} reused"] * bool(tally.cached)
+    facts += [f"{count(run.redactions, 'secret')} redacted"] * bool(run.redactions)
+    facts += [f"{(run.ended - run.started).total_seconds():.1f} s"] if run.ended else []
+    console.print(
+        f"Run {run.run_id}: {', '.join(facts)}, cost {dollars(tally.cost_usd)}{_tokens(tally)}.", soft_wrap=True
+    )
+    if reasons := [
+        f"{n:,} {reason}" for reason, n in tally.reasons.most_common() if reason not in ("inapplicable", "inactive")
+    ]:
+        console.print(f"Not judged: {', '.join(reasons)}. `traceqa results` says why.", style="yellow", soft_wrap=True)
+
+
+def _tokens(spender: Tally | Result) -> str:
+    usage = spender.usage
+    if not usage.prompt_tokens:
+        return ""
+    cached = usage.cache_read_input_tokens / usage.prompt_tokens
+    return f" ({usage.prompt_tokens:,} tokens in, {cached:.0%} from cache; {usage.output_tokens:,} out)"
+
+
+def print_analysis(analysis: Analysis, whole: bool) -> None:
+    out.print(
+        Text.assemble(
+            outcome_text(analysis.outcome, analysis.reason), (f"  {analysis.about}", "bold"), f"  {analysis.agent}"
+        )
+    )
+    task = f"task {cell(analysis.task_id)}, reward {cell(analysis.reward)}"
+    out.print(f"analysis {analysis.analysis_id}, run {analysis.run_id}, {task}", style="dim")
+    _print_result(analysis)
+    if analysis.verification:
+        out.print("\nSecond opinion", style="bold")
+        _print_result(analysis.verification)
+    if analysis.analysis_trace:
+        seen = "" if analysis.coverage is None else f", shown {analysis.coverage:.0%} of the agent's actions"
+        spent = (
+            "reused from an earlier run"
+            if analysis.cached
+            else f"{analysis.seconds:.1f} s, cost {dollars(analysis.cost_usd)}"
+        )
+        out.print("\nInvestigation", style="bold")
+        indented(out, f"{analysis.model}, {count(analysis.turns, 'turn')}{seen}, {spent}{_tokens(analysis)}", 2, "dim")
+        _print_investigation(analysis.analysis_trace, whole)
+        out.print(f"\nIts own trace: {analysis.analysis_trace}", style="dim", soft_wrap=True)
+
+
+def _print_result(result: Result) -> None:
+    verdict = dict(result.verdict or result.claim or {})
+    out.print()
+    indented(out, result.detail or verdict.pop("reasoning", ""), 2)
+    if verdict:
+        out.print("\nVerdict" if result.verdict else "\nWhat was claimed", style="bold")
+        indented(out, flatten(verdict), 2)
+    if result.evidence:
+        out.print("\nEvidence", style="bold")
+    for evidence in result.evidence:
+        indented(out, place(evidence) + (f" (step {evidence.step})" if evidence.step else ""), 2, "cyan")
+        indented(out, evidence.quote)
+
+
+def _print_investigation(path: Path, whole: bool) -> None:
+    for number, turn in enumerate(turns_in(path), 1):
+        if turn.said:
+            indented(out, f"{number}. {turn.said if whole else one_line(turn.said, 300)}", 2, "italic")
+        for call in turn.calls:
+            arguments = "" if call.name == "submit_verdict" and not whole else flatten(call.arguments)
+            indented(
+                out,
+                Text.assemble(
+                    f"{number}. ",
+                    (one_line(call.name), "bold"),
+                    " ",
+                    visible(arguments) if whole else one_line(arguments, 300),
+                ),
+                2,
+            )
+            lines = call.output.splitlines()
+            more = [f"… {count(len(lines) - 4, 'more line')} (--full shows all)"] if len(lines) > 4 else []
+            shown = lines if whole else [one_line(line, 160) for line in lines[:4]] + more
+            if shown:
+                indented(out, "\n".join(shown), 7, "red" if call.is_error else "dim")
