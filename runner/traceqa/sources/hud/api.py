@@ -24,7 +24,7 @@ from traceqa.trace import Trace
 _UUID = re.compile(r"[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}", re.I)
 _TRANSIENT = (429, 502, 503, 504)
 _MAX_DOWNLOAD_BYTES = 100 << 20
-_backoff = tenacity.wait_exponential_jitter(0.5, 16)
+_backoff = tenacity.wait_exponential(0.5, 16) + tenacity.wait_random(0, 1)
 
 
 def parse(source: str) -> tuple[str, str]:

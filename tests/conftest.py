@@ -1,0 +1,137 @@
+import json
+import os
+import subprocess
+from contextlib import ExitStack, closing
+from dataclasses import dataclass
+
+import pytest
+from hypothesis import HealthCheck
+from hypothesis import settings as hypothesis_settings
+
+from tests.loopback.model import Model
+from tests.support import COMMAND
+from traceqa.batch.batch import Batch, Order
+from traceqa.errors import SetupError
+from traceqa.sandbox.engine import Engine
+from traceqa.settings import load_settings
+from traceqa.store.store import Store
+
+hypothesis_settings.register_profile(
+    "seeded", derandomize=True, deadline=None, database=None, max_examples=60, suppress_health_check=list(HealthCheck)
+)
+hypothesis_settings.load_profile("seeded")
+
+for name in [name for name in os.environ if name.startswith(("ANTHROPIC_", "HUD_", "AWS_"))]:
+    del os.environ[name]
+
+
+def unavailable(why):
+    """In CI, a test that cannot run is a failure."""
+    (pytest.fail if os.environ.get("CI") == "true" else pytest.skip)(why)
+
+
+@pytest.fixture(autouse=True)
+def isolated(tmp_path, monkeypatch):
+    """No test sees the user's project, keys or home folder, and a forgotten stand-in is a refused connection."""
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setenv("HOME", str(tmp_path / "home"))
+    for name in ("ANTHROPIC_BASE_URL", "HUD_API_URL"):
+        monkeypatch.setenv(name, "http://127.0.0.1:9")
+
+
+@pytest.fixture(scope="session")
+def engine():
+    try:
+        engine = Engine(load_settings())
+    except SetupError as error:
+        unavailable(f"CONTAINER TESTS DID NOT RUN. {error}")
+    engine.prepare()
+    return engine
+
+
+@pytest.fixture
+def containers(engine):
+    """Lists the sandboxes of the runs in this test's store."""
+
+    def of_runs(store=".traceqa"):
+        with Store(load_settings(store=store).store) as opened, engine.connect() as api:
+            labels = [f"traceqa.run={run.run_id}" for run in opened.runs()]
+            return [found for label in labels for found in api.containers(all=True, filters={"label": label})]
+
+    return of_runs
+
+
+@pytest.fixture
+def no_engine(tmp_path, monkeypatch):
+    monkeypatch.setenv("DOCKER_HOST", f"unix://{tmp_path}/none")
+
+
+@pytest.fixture
+def model(engine, monkeypatch):
+    with Model() as server:
+        for name, value in server.environment.items():
+            monkeypatch.setenv(name, value)
+        yield server
+    assert server.refusals == []
+
+
+@dataclass
+class Ran:
+    code: int
+    out: str
+    err: str
+
+    @property
+    def rows(self):
+        return [json.loads(line) for line in self.out.splitlines()]
+
+
+@pytest.fixture
+def cli():
+    def run(*arguments, code=0):
+        done = subprocess.run([*COMMAND, *map(str, arguments)], capture_output=True, text=True, timeout=600)
+        assert "Traceback" not in done.stderr and "has a bug" not in done.stderr, done.stderr
+        assert code is None or done.returncode == code, done.stdout + done.stderr
+        return Ran(done.returncode, done.stdout, done.stderr)
+
+    return run
+
+
+@pytest.fixture
+def start(tmp_path):
+    """Starts the command in the background. Its output goes to the file `process.log`."""
+    with ExitStack() as stack:
+
+        def run(*arguments, command=COMMAND, **options):
+            log = tmp_path / f"{os.urandom(4).hex()}.log"
+            file = stack.enter_context(log.open("w"))
+            process = subprocess.Popen([*command, *map(str, arguments)], stdout=file, stderr=file, **options)
+            stack.enter_context(process)
+            stack.callback(_end, process)
+            process.log = log
+            return process
+
+        yield run
+
+
+def _end(process):
+    process.terminate()
+    try:
+        process.wait(20)
+    except subprocess.TimeoutExpired:
+        process.kill()
+
+
+@pytest.fixture
+def analyse():
+    """Runs a batch in this process, and returns its analyses in the order of planning."""
+
+    def run(source, *agents, query=None, **flags):
+        settings = load_settings(**flags)
+        with Store(settings.store, create=True) as store:
+            batch = Batch(store, settings, Order([str(source)], agents or ["reward_hacking"], query))
+            with closing(iter(batch)) as analyses:
+                list(analyses)
+            return list(store.analyses(batch.info.run_id))
+
+    return run

@@ -1,0 +1,1 @@
+"""Stand-ins for the two remote services, as real HTTP servers on loopback."""
