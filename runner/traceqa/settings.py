@@ -43,6 +43,11 @@ class SandboxSettings(Table):
     command_seconds: float = Field(30, gt=0)
 
 
+class WatchSettings(Table):
+    poll_seconds: float = Field(2, gt=0)
+    quiet_seconds: float = Field(120, ge=0)  # How long a trace with no grade and no error must rest to count as done.
+
+
 class Redaction(Table):
     enabled: bool = True
     emails: bool = False
@@ -91,6 +96,7 @@ class Settings(BaseSettings):
     hud_source: bool = False
 
     sandbox: SandboxSettings = SandboxSettings()
+    watch: WatchSettings = WatchSettings()
     redact: Redaction = Redaction()
     prices: dict[str, Price] = {}
     # The packages that own these two tables check them.

@@ -1,7 +1,10 @@
 """Trace and Step: the one shape that every format becomes."""
 
-from dataclasses import dataclass, field
+import json
+from dataclasses import dataclass, field, fields
 from typing import Any, Literal
+
+from traceqa.text import digest
 
 Role = Literal["system", "user", "agent", "tool", "event", "error"]
 Status = Literal["completed", "error", "cancelled", "running", "unreadable"]
@@ -74,6 +77,14 @@ class Trace:
     @property
     def has_full_marks(self) -> bool:
         return self.reward is not None and self.reward >= self.full_marks - 1e-9  # Weighted sums miss by a rounding.
+
+    def fingerprint(self) -> str:
+        """A hash of all that the trace holds."""
+
+        def encode(value: Any) -> Any:
+            return digest(value) if isinstance(value, bytes) else [getattr(value, f.name) for f in fields(value)]
+
+        return digest(json.dumps(self, default=encode))
 
     def row(self) -> dict[str, Any]:
         """The record that `traceqa ls --json` prints."""

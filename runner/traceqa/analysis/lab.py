@@ -73,6 +73,8 @@ class Lab:
     def close(self) -> None:
         for client in self._clients.values():
             client.close()
+        if self.engine:
+            self.engine.clear_up()
 
     def endpoint(self, job: Job) -> str:
         if job.model == RULES:

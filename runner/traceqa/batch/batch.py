@@ -4,13 +4,15 @@ import threading
 from collections.abc import Generator, Iterator, Sequence
 from contextlib import closing, suppress
 from dataclasses import dataclass, field
+from itertools import takewhile
 from queue import Empty, SimpleQueue
 
 from traceqa.agents.agent import Agent
 from traceqa.agents.catalog import choose
 from traceqa.analysis.lab import Lab
 from traceqa.batch.crew import Crew
-from traceqa.batch.dispatch import Dispatcher
+from traceqa.batch.dispatch import Dispatcher, check_prices
+from traceqa.batch.forecast import Forecast, forecast
 from traceqa.batch.plan import Planner, describe
 from traceqa.batch.tally import Tally
 from traceqa.errors import RunStopped, SetupError
@@ -18,9 +20,11 @@ from traceqa.logs import log
 from traceqa.settings import RULES, Settings
 from traceqa.sources.choice import Choice
 from traceqa.sources.scan import Scan
+from traceqa.sources.watch import Watch
 from traceqa.store.records import Analysis, RunInfo, now
 from traceqa.store.store import Store
 from traceqa.text import visible
+from traceqa.trace import Trace
 
 
 @dataclass(frozen=True)
@@ -32,6 +36,7 @@ class Order:
     query: str | None = None
     choice: Choice = field(default_factory=Choice)
     force: bool = False
+    watch: bool = False
     needs_model: bool = False  # Whether falling back to the rules, for want of a key, is an error.
 
 
@@ -48,18 +53,31 @@ class Batch:
         self.is_planning = True
         self._ended: SimpleQueue[str] = SimpleQueue()
         self._scan = Scan(order.sources, settings, order.choice)
+        self._watch: Watch | None = None
+
+    def forecast(self) -> list[Forecast]:
+        """Plan, and record no run."""
+        agents = {agent.name: agent for agent in self._agents()}
+        check_prices(agents, self.settings)
+        with self.store.in_use(), closing(self._crew()) as crew:
+            planner = Planner(self.store, crew, self.settings, force=self.order.force)
+            return forecast(planner.add_all(self._scan, [*agents.values()]), agents, self.store, self.settings)
 
     def __iter__(self) -> Generator[Analysis, None, None]:
         with self.store.in_use():
             self.store.save_run(self.info)  # First of all, so that a run that aborts is still the latest.
             try:
                 agents = self._agents()
+                self.store.save_run(self.info)
                 with closing(self._crew()) as crew:
                     yield from self._run(crew, agents)
                 self.info.state = "finished"
             except BaseException as error:
-                self.info.state = "aborted"
-                self.info.why_aborted = visible(str(error)) if isinstance(error, Exception) else "It was interrupted."
+                if not isinstance(error, Exception) and self._watch and self._watch.has_caught_up:
+                    self.info.state = "finished"  # An interrupt is how a watch ends.
+                else:
+                    why = visible(str(error)) if isinstance(error, Exception) else "It was interrupted."
+                    self.info.state, self.info.why_aborted = "aborted", why
                 raise
             finally:
                 self._close()
@@ -67,7 +85,6 @@ class Batch:
     def _agents(self) -> list[Agent]:
         agents = choose(self.order.agents, self.settings, self.order.query)
         self.info.agents = [describe(agent, self.settings, by_name=bool(self.order.agents)) for agent in agents]
-        self.store.save_run(self.info)
         if self.settings.default_model == RULES and not self.settings.model:
             if self.order.needs_model:
                 raise SetupError(
@@ -105,18 +122,21 @@ class Batch:
     def _plan(self, crew: Crew, agents: list[Agent], dispatcher: Dispatcher) -> None:
         planner = Planner(self.store, crew, self.settings, self.info.run_id, self.order.force)
         try:
-            for trace in self._scan:
-                for analysis in planner.add(trace, agents):
-                    self.planned += 1
-                    (dispatcher.submit if analysis.state == "idle" else self._ended.put)(analysis.analysis_id)
+            for analysis in planner.add_all(self._traces(dispatcher.stop), agents):
+                self.planned += 1
                 self.info.redactions = planner.redactions
-                if dispatcher.stop.is_set():
-                    return
+                (dispatcher.submit if analysis.state == "idle" else self._ended.put)(analysis.analysis_id)
             self.is_planning = False
         except Exception as error:
             dispatcher.abort(error)
         finally:
             dispatcher.finish()
+
+    def _traces(self, stop: threading.Event) -> Iterator[Trace]:
+        self._watch = Watch(self._scan, stop) if self.order.watch else None
+        yield from takewhile(lambda _: not stop.is_set(), self._watch or self._scan)
+        if self._watch and stop.is_set():
+            yield from self._watch.left_over()
 
     def _close(self) -> None:
         passed_over = [*self._scan.passed_over]

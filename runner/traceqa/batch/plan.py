@@ -1,6 +1,6 @@
 """Deciding, for each trace and agent, whether there is anything to judge and whether it was judged before."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import partial
 
@@ -59,19 +59,24 @@ def without_judging(agent: Agent, trace: Trace) -> Result | None:
 
 @dataclass
 class Planner:
-    """Writes a row for every analysis before it starts. One that is still to do is `idle`."""
+    """Writes a row for every analysis before it starts, unless there is no run. One that is still to do is `idle`."""
 
     store: Store
     crew: Crew
     settings: Settings
-    run_id: str
+    run_id: str = ""
     force: bool = False
     redactions: int = 0
+
+    def add_all(self, traces: Iterable[Trace], agents: Sequence[Agent]) -> Iterator[Analysis]:
+        for trace in traces:
+            yield from self.add(trace, agents)
 
     def add(self, trace: Trace, agents: Sequence[Agent]) -> Iterator[Analysis]:
         """A trace is prepared once for all the agents that want the same data."""
         key = self._prepared(trace, self.settings) if trace.status != "unreadable" else None
-        self.store.save_trace(self.run_id, trace, key)
+        if self.run_id:
+            self.store.save_trace(self.run_id, trace, key)
         self.redactions += self.store.workspace(key).redactions if key else 0
         for agent in agents:
             yield self.plan(agent, trace, key)
@@ -86,8 +91,7 @@ class Planner:
             workspace=workspace,
         )
         if result := without_judging(agent, trace):
-            self.store.save(analysis := analysis.with_result(result))
-            return analysis
+            return self._saved(analysis.with_result(result))
         if data := self.narrowed(agent):
             analysis.workspace = self._prepared(trace, self.settings.model_copy(update={"data": data}))
         return self.reuse_or_await(agent, analysis)
@@ -104,10 +108,13 @@ class Planner:
         key, earlier = (None if self.force else self.store.reusable(keys)) or (None, None)
         if earlier and _still_holds(agent, earlier):
             free = {"usage": Usage(), "cost_usd": 0.0, "seconds": 0.0}
-            analysis = analysis.with_result(earlier, cached=True, analysis_trace=earlier.analysis_trace, **free)
+            reused = analysis.with_result(earlier, cached=True, analysis_trace=earlier.analysis_trace, **free)
+            return self._saved(reused, key)
+        return self._saved(analysis.with_result(NOT_STARTED, model=job.model, state="idle"))
+
+    def _saved(self, analysis: Analysis, key: str | None = None) -> Analysis:
+        if self.run_id:
             self.store.save(analysis, key)
-        else:
-            self.store.save(analysis := analysis.with_result(NOT_STARTED, model=job.model, state="idle"))
         return analysis
 
     def _prepared(self, trace: Trace, settings: Settings) -> str:

@@ -30,6 +30,7 @@ for command in (
     results.show,
     upkeep.agents,
     upkeep.doctor,
+    upkeep.prune,
 ):
     app.command()(command)
 

@@ -19,6 +19,8 @@ def run(
     max_cost: o.MaxCost = None,
     max_turns: o.MaxTurns = None,
     force: o.Force = False,
+    dry_run: o.DryRun = False,
+    watch: o.Watch = False,
     task: o.Task = None,
     status: o.Status = None,
     reward: o.Reward = None,
@@ -37,10 +39,10 @@ def run(
 ) -> None:
     """Analyse traces. Running it again resumes, and pays only for what is new."""
     from traceqa.batch.batch import Order
-    from traceqa.cli.running import execute
+    from traceqa.cli.running import execute, rehearse
 
-    order = Order(sources, agent or (), query, o.choice_from(context), force)
-    raise Exit(execute(o.settings_from(context), order, json))
+    order = Order(sources, agent or (), query, o.choice_from(context), force, watch)
+    raise Exit((rehearse if dry_run else execute)(o.settings_from(context), order, json))
 
 
 def ask(
@@ -52,6 +54,8 @@ def ask(
     max_cost: o.MaxCost = None,
     max_turns: o.MaxTurns = None,
     force: o.Force = False,
+    dry_run: o.DryRun = False,
+    watch: o.Watch = False,
     task: o.Task = None,
     status: o.Status = None,
     reward: o.Reward = None,
@@ -70,7 +74,7 @@ def ask(
 ) -> None:
     """Put one free question to each trace."""
     from traceqa.batch.batch import Order
-    from traceqa.cli.running import execute
+    from traceqa.cli.running import execute, rehearse
 
-    order = Order(sources, ["ask"], question, o.choice_from(context), force)
-    raise Exit(execute(o.settings_from(context), order, json))
+    order = Order(sources, ["ask"], question, o.choice_from(context), force, watch)
+    raise Exit((rehearse if dry_run else execute)(o.settings_from(context), order, json))

@@ -45,6 +45,7 @@ MaxCost = Annotated[float | None, Option("--max-cost", metavar="USD", help="A ha
 MaxTurns = Annotated[int | None, Option("--max-turns", metavar="N", help="Turns for one analysis. Default: 30")]
 Runtime = Annotated[str | None, Option("--runtime", metavar="NAME", help="The container runtime, such as runsc.")]
 Force = Annotated[bool, Option("--force", help="Analyse again even where a verdict is stored.")]
+Watch = Annotated[bool, Option("--watch", help="Go on with each new trace as it completes, until Ctrl-C.")]
 DryRun = Annotated[bool, Option("--dry-run", help="Print the plan and an estimate, and stop.")]
 
 
@@ -55,7 +56,8 @@ def settings_from(context: Context, **more: Any) -> "Settings":
 
     start_logging()
     given = {name: value for name, value in context.params.items() if value not in (None, (), [])}
-    flags = {name: value for name, value in given.items() if name in Settings.model_fields.keys() - {"gate", "redact"}}
+    plain = Settings.model_fields.keys() - {"gate", "redact", "watch"}  # These three name tables.
+    flags = {name: value for name, value in given.items() if name in plain}
     if "runtime" in given:
         flags["sandbox"] = {"runtime": given["runtime"]}
     if "redact" in given:

@@ -6,21 +6,47 @@ import sys
 import time
 from collections.abc import Iterator
 from contextlib import closing, contextmanager
+from dataclasses import asdict, astuple
 from datetime import timedelta
+from functools import reduce
+from pathlib import Path
+from tempfile import TemporaryDirectory
 
 from rich.console import Group, RenderableType
 from rich.live import Live
 from rich.progress_bar import ProgressBar
 from rich.text import Text
 
+from traceqa.analysis.result import add_costs
 from traceqa.batch.batch import Batch, Order
-from traceqa.cli.output import err, outcome_text, print_json, print_passed_over
+from traceqa.cli.output import err, outcome_text, print_json, print_passed_over, print_table
 from traceqa.cli.views import outcome_counts, print_summary
 from traceqa.errors import RunStopped
 from traceqa.settings import Settings
+from traceqa.sources.walk import STORE_MARKER
 from traceqa.store.records import Analysis
 from traceqa.store.store import Store
-from traceqa.text import dollars, visible
+from traceqa.text import count, dollars, visible
+
+
+def rehearse(settings: Settings, order: Order, json: bool) -> int:
+    """A dry run makes no store where there is none."""
+    with TemporaryDirectory() as scratch:
+        root = settings.store if (settings.store.expanduser() / STORE_MARKER).exists() else Path(scratch)
+        with Store(root, create=True) as store:
+            rows = Batch(store, settings, order).forecast()
+    if json:
+        for row in rows:
+            print_json(asdict(row))
+        return 0
+    cells = ([*astuple(row)[:-1], dollars(row.estimated_cost_usd)] for row in rows)
+    print_table(["agent", "model", "to run", "reused", "not judged", "estimate"], cells)
+    total = reduce(add_costs, (row.estimated_cost_usd for row in rows))
+    price = "at an unknown price: add it under [prices] in traceqa.toml" if total is None else f"about {dollars(total)}"
+    print(f"\nTo run: {count(sum(row.to_run for row in rows), 'analysis')}, {price}.")
+    if total:
+        err.print("The estimate assumes 4 turns each. --max-cost sets a hard cap.", style="dim")
+    return 0
 
 
 def execute(settings: Settings, order: Order, json: bool) -> int:
@@ -98,5 +124,6 @@ class _Progress(Live):
         if self._worked and not batch.is_planning:
             left = (time.monotonic() - self._started_at) / self._worked * (batch.planned - tally.total)
             facts.append(f"about {timedelta(seconds=round(left))} left")
+        facts += ["watching, until Ctrl-C"] * batch.order.watch
         bar = ProgressBar(total=batch.planned or None, completed=tally.total, width=min(err.width, 60))
         return Group(bar, Text(""), Text("  ·  ".join(facts)), outcome_counts(tally))

@@ -1,8 +1,11 @@
 """Commands about traceqa's own set-up."""
 
-from typer import Context, Exit
+from typing import Annotated
+
+from typer import Context, Exit, Option
 
 from traceqa.cli import options as o
+from traceqa.text import count
 
 
 def agents(context: Context, store: o.UnusedStore = None, json: o.Json = False) -> None:
@@ -39,3 +42,25 @@ def doctor(context: Context, runtime: o.Runtime = None, store: o.StoreFolder = N
         marks = {True: Text("ok", "green"), False: Text("FAILED", "bold red")}
         print_table(["", "check", "seen"], ([marks[check.ok], check.name, check.detail] for check in checks))
     raise Exit(0 if all(check.ok for check in checks) else 2)
+
+
+def prune(
+    context: Context,
+    keep: Annotated[int, Option(metavar="N", min=0, help="Keep this many of the latest runs.")] = 10,
+    older_than: Annotated[float, Option(metavar="DAYS", min=0, help="Keep younger runs too.", show_default=False)] = 0,
+    dry_run: Annotated[bool, Option("--dry-run", help="Say what would go, and delete nothing.")] = False,
+    store: o.StoreFolder = None,
+    json: o.Json = False,
+) -> None:
+    """Delete old runs, with the verdicts, workspaces and own traces that only they hold."""
+    from traceqa.cli.output import print_json
+    from traceqa.store.prune import prune as prune_store
+    from traceqa.store.store import Store
+
+    with Store(o.settings_from(context).store) as opened:
+        pruned = prune_store(opened, keep, older_than, dry_run)
+    if json:
+        print_json(pruned._asdict())
+    else:
+        verb = "Would delete" if dry_run else "Deleted"
+        print(f"{verb} {count(len(pruned.runs), 'run')} and {pruned.freed_bytes / 1e6:,.1f} MB of files.")

@@ -35,6 +35,7 @@ class Engine:
         self.limits = settings.sandbox
         self.starts = threading.Semaphore(_STARTS_AT_ONCE)
         self.shares_files = True  # Until it turns out not to see this machine's paths.
+        self.unremoved: list[str] = []  # Containers that outlived their analysis, while the engine was away.
         self._environment = {**os.environ, **({"DOCKER_HOST": settings.docker_host} if settings.docker_host else {})}
         self._version: str | None = None
         self._is_ready, self._lock = False, threading.Lock()
@@ -61,6 +62,14 @@ class Engine:
         with self._setting_up() as api:
             if removed := owner.sweep(api):
                 log.info("Removed containers that an earlier run left behind.", count=removed)
+
+    def clear_up(self) -> None:
+        try:
+            while self.unremoved:
+                with self.connect(timeout=10) as api:
+                    owner.remove(api, self.unremoved.pop())
+        except ENGINE_ERRORS as error:
+            log.warning("Some containers could not be removed. They will expire.", cause=complaint(error))
 
     def prepare(self) -> None:
         """Make the engine ready to start sandboxes. Only the first call does anything."""

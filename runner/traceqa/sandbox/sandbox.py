@@ -10,7 +10,6 @@ from typing import Self
 from docker.errors import APIError
 
 from traceqa.errors import RunStopped, SandboxError, interrupted
-from traceqa.logs import log
 from traceqa.sandbox import container, owner
 from traceqa.sandbox.engine import ENGINE_ERRORS, Engine, complaint
 from traceqa.sandbox.stream import BrokenStream, Stream
@@ -103,7 +102,7 @@ class Sandbox:
                 if time.monotonic() > give_up:
                     raise RunStopped(f"The Docker engine stopped answering: {complaint(error)}.") from error
                 self._stop.wait(1)
-                self._remove(quietly=True)
+                self._remove()
         self._open()
 
     def _open(self) -> None:
@@ -124,11 +123,10 @@ class Sandbox:
             self._stream.close()
             self._stream = None
 
-    def _remove(self, quietly: bool = False) -> None:
+    def _remove(self) -> None:
         self._close_stream()
         try:
             if self.name:
                 owner.remove(self.api, self.name)
-        except ENGINE_ERRORS as error:
-            if not quietly:
-                log.warning("A container was not removed. It will expire.", name=self.name, cause=complaint(error))
+        except ENGINE_ERRORS:
+            self._engine.unremoved.append(self.name)

@@ -80,7 +80,7 @@ class BadLine:
 class Input:
     path: Path
     score: str | None = None  # Which of several rewards the user asked for.
-    used: set[Path] = field(default_factory=set)  # Files that turned out to be part of a trace, for a whole scan.
+    used: set[Path] = field(default_factory=set)  # Other files that turned out to be part of its traces.
 
     @cached_property
     def is_dir(self) -> bool:

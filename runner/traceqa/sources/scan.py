@@ -51,6 +51,7 @@ class Scan:
     def __init__(self, sources: Sequence[str], settings: Settings, choice: Choice | None = None) -> None:
         self.sources, self.settings, self.choice = sources, settings, choice or Choice()
         self.passed_over: dict[Path, None] = {}
+        self.parts: dict[Path, set[Path]] = {}
         self._ids: dict[tuple[Path | None, str, int], str] = {}
         self._taken: Counter[str] = Counter()
 
@@ -74,7 +75,7 @@ class Scan:
         places = [source if is_hud(source) else locate(source) for source in self.sources]
         if self.settings.tasks and not self.settings.tasks.is_dir():
             raise SetupError(f"There is no folder of tasks at {self.settings.tasks}. Check --tasks.")
-        walk = Walk(self.settings, self.passed_over.setdefault, is_due)
+        walk = Walk(self.settings, self.passed_over.setdefault, is_due, self.parts)
         seen: Counter[tuple[Path | None, str]] = Counter()
         for place in places:
             found = walk.traces(place) if isinstance(place, Path) else ((None, t) for t in self._hud.listing(place))

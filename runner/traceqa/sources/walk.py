@@ -25,9 +25,10 @@ class Walk:
     settings: Settings
     pass_over: Callable[[Path], None]
     is_due: Callable[[Path], bool] = lambda _: True  # A watch puts off what is unchanged, or still being written.
-    used: set[Path] = field(default_factory=set)
+    parts: dict[Path, set[Path]] = field(default_factory=dict)  # The other files that each file's traces took in.
 
     def __post_init__(self) -> None:
+        self._used = {part for parts in self.parts.values() for part in parts}
         wanted = self.settings.input_format
         self._forced = next((format for format in FORMATS if wanted and wanted.lower() == format.NAME), None)
         if wanted and not self._forced:
@@ -37,7 +38,7 @@ class Walk:
     def traces(self, path: Path, root: Path | None = None) -> Iterator[tuple[Path, Trace]]:
         """Each trace with the file or folder that holds it. `root` is the folder being scanned, if any."""
         name = "unknown"
-        source = Input(path, self.settings.score, self.used)
+        source = Input(path, self.settings.score)
         try:
             if not self._may_open(path, root) or (not source.is_dir and not self.is_due(path)):
                 return
@@ -46,6 +47,9 @@ class Walk:
                 name = format.NAME
                 for trace in format.read(source):
                     yield path, attempt(lambda: finish(trace), trace.id, name, path)  # noqa: B023
+                if source.used and not source.is_dir:
+                    self.parts[path] = source.used
+                    self._used |= source.used
             elif not format and source.is_dir:
                 yield from self._children(source, root or source.folder)
             elif not format:
@@ -55,7 +59,7 @@ class Walk:
 
     def _may_open(self, path: Path, root: Path | None) -> bool:
         real = Path(os.path.realpath(path))
-        if real in self.used:
+        if real in self._used:
             return False
         if root and not real.is_relative_to(root) and path.suffix.lower() in _TRACE_SUFFIXES:
             raise UnreadableError("it is a link that leads out of the folder, so name its target as a source")
@@ -64,7 +68,7 @@ class Walk:
             return False
         if not (real.is_file() or real.is_dir()):
             raise UnreadableError("it is not a regular file, so save it as one first")
-        self.used.add(real)
+        self._used.add(real)
         return True
 
     def _children(self, source: Input, root: Path) -> Iterator[tuple[Path, Trace]]:

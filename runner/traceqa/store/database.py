@@ -96,11 +96,11 @@ class Database:
         )
 
     @contextmanager
-    def transaction(self) -> Iterator[None]:
+    def transaction(self, commit: bool = True) -> Iterator[None]:
         with self._lock:
             self.query("BEGIN IMMEDIATE")
             try:
                 yield
-                self.query("COMMIT")
+                self.query("COMMIT" if commit else "ROLLBACK")
             finally:
                 self._connection.rollback()

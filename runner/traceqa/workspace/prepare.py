@@ -1,10 +1,8 @@
 """Writing a workspace."""
 
-import json
 import os
 import shutil
 from collections.abc import Mapping
-from dataclasses import fields
 from functools import cache
 from pathlib import Path
 from typing import Any
@@ -89,12 +87,8 @@ def write(root: Path, files: Mapping[str, bytes], briefing: str, **known: Any) -
 
 def preparation_key(trace: Trace, settings: Settings) -> str:
     """Changes when `prepare` might write something else, and is far cheaper."""
-
-    def encode(value: Any) -> Any:
-        return digest(value) if isinstance(value, bytes) else [getattr(value, field.name) for field in fields(value)]
-
     options = settings.model_dump_json(include={"data", "redact"})
-    return digest(_code_digest(), options, json.dumps(trace, default=encode))
+    return digest(_code_digest(), options, trace.fingerprint())
 
 
 @cache

@@ -1,0 +1,1 @@
+"""Each figure is a ratio within one run, or a size. docs/performance.md has the method."""

@@ -1,0 +1,26 @@
+"""python -m benchmarks [NAME...]"""
+
+import contextlib
+import os
+import sys
+import tempfile
+
+from benchmarks import batch
+
+MEASURES = [*batch.MEASURES]
+
+
+def main(names):
+    known = {measure.__name__: measure for measure in MEASURES}
+    if unknown := set(names) - known.keys():
+        sys.exit(f"There is no measure {min(unknown)!r}. Choose among: {', '.join(known)}.")
+    for name in [name for name in os.environ if name.startswith(("ANTHROPIC_", "HUD_"))]:
+        del os.environ[name]
+    print("| Measure | Result | Target | Met | From |\n|---|---|---|---|---|")
+    for name in names or known:
+        with tempfile.TemporaryDirectory() as folder, contextlib.chdir(folder):
+            for row in known[name]():
+                print(row, flush=True)
+
+
+main(sys.argv[1:])

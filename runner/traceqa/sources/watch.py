@@ -1,0 +1,115 @@
+"""Following sources as they grow."""
+
+import math
+import threading
+import time
+from collections.abc import Iterator
+from contextlib import suppress
+from itertools import islice
+from pathlib import Path
+from typing import NamedTuple
+
+from traceqa.errors import SetupError
+from traceqa.logs import log
+from traceqa.sources.scan import Found, Scan, is_hud
+from traceqa.trace import Trace
+
+_HUD_POLLS_APART = 5
+
+
+class _Stamp(NamedTuple):
+    size: int
+    changed: float
+
+
+class Watch:
+    """Yields each trace once it is complete, and again if it changes after all."""
+
+    def __init__(self, scan: Scan, stop: threading.Event) -> None:
+        if scan.choice.shuffle is not None:
+            raise SetupError("A watch takes traces as they come, so it cannot shuffle them. Leave out --shuffle.")
+        self._scan, self._stop, self._pace = scan, stop, scan.settings.watch
+        self.has_caught_up = False
+        self._stamps: dict[Path, _Stamp] = {}
+        self._revisits: dict[Path, float] = {}
+        self._versions: dict[str, tuple[str, float]] = {}  # Each trace's content, and since when it has had it.
+        self._given: dict[str, str] = {}
+        self._waiting: dict[Path | None, dict[str, Trace]] = {}
+
+    def __iter__(self) -> Iterator[Trace]:
+        try:
+            yield from islice(self._forever(), self._scan.choice.limit)
+        finally:
+            self._scan.close()
+
+    def left_over(self) -> list[Trace]:
+        """What was still being written, or could not be read, when the watch ended."""
+        return [trace for path, held in self._waiting.items() if not path or path.exists() for trace in held.values()]
+
+    def _forever(self) -> Iterator[Trace]:
+        pause = self._pace.poll_seconds * (_HUD_POLLS_APART if any(map(is_hud, self._scan.sources)) else 1)
+        while True:
+            try:
+                yield from self._poll()
+            except SetupError as error:
+                if not self.has_caught_up:
+                    raise
+                log.warning("A source did not answer. The watch goes on.", cause=error)
+            self.has_caught_up = True
+            if self._stop.wait(pause):
+                return
+
+    def _poll(self) -> Iterator[Trace]:
+        for trace in self._scan.complete(filter(self._is_news, self._scan.find(self._is_due))):
+            if trace.status in ("running", "unreadable"):  # HUD listed it as done, and then failed to give it.
+                del self._given[trace.id]
+                self._hold(Found(trace, None))
+            else:
+                yield trace
+
+    def _is_due(self, path: Path) -> bool:
+        stamp = self._stamp(path)
+        if stamp == self._stamps.get(path) and time.time() < self._revisits.get(path, math.inf):
+            return False
+        self._stamps[path] = stamp
+        self._revisits.pop(path, None)
+        self._waiting.pop(path, None)
+        return True
+
+    def _stamp(self, path: Path) -> _Stamp:
+        size, changed = 0, 0.0
+        for file in [path, *self._scan.parts.get(path, ()), *(path.rglob("*") if path.is_dir() else ())]:
+            with suppress(OSError):
+                status = file.stat()
+                size, changed = size + status.st_size, max(changed, status.st_mtime)
+        return _Stamp(size, changed)
+
+    def _is_news(self, found: Found) -> bool:
+        trace, path = found
+        self._waiting.get(path, {}).pop(trace.id, None)
+        if trace.status in ("running", "unreadable"):
+            self._hold(found)
+            return False
+        version = trace.fingerprint()
+        if self._given.get(trace.id) == version or not self._scan.choice.admits(trace):
+            return False
+        if path and time.time() < (due := self._settles_at(trace, version, path)):
+            self._revisits[path] = min(due, self._revisits.get(path, math.inf))
+            self._hold(found)
+            return False
+        self._given[trace.id] = version
+        return True
+
+    def _settles_at(self, trace: Trace, version: str, path: Path) -> float:
+        """Many formats never say that a run has ended. Without a grade or an error, only a long silence does."""
+        if self._versions.get(trace.id, ("", 0))[0] != version:
+            self._versions[trace.id] = version, min(time.time(), self._stamp(path).changed)
+        has_ended = trace.reward is not None or trace.evaluation is not None or trace.error
+        return self._versions[trace.id][1] + (self._pace.poll_seconds if has_ended else self._pace.quiet_seconds)
+
+    def _hold(self, found: Found) -> None:
+        trace = found.trace
+        status = trace.status if trace.status == "unreadable" else "running"
+        stub = Trace(trace.id, trace.format, trace.task_id, status=status, reward=trace.reward, error=trace.error)
+        if self._scan.choice.admits(trace):
+            self._waiting.setdefault(found.path, {})[trace.id] = stub
