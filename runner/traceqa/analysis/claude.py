@@ -1,6 +1,5 @@
 """The analyst that is a model, behind the Messages API."""
 
-import json
 import threading
 from collections.abc import Callable, Sequence
 from concurrent.futures import Future, wait
@@ -21,7 +20,7 @@ from traceqa.analysis.pace import Pace
 from traceqa.analysis.result import Usage, add_costs
 from traceqa.errors import Inconclusive, ModelError, RunStopped, SetupError, TraceqaError, interrupted
 from traceqa.logs import log, without_keys
-from traceqa.sources.loose import dig, mapping, mappings, number
+from traceqa.sources.loose import decoded, dig, mapping, mappings, number
 from traceqa.text import count, one_line
 
 T = TypeVar("T")
@@ -136,20 +135,20 @@ class Claude:
             **({"output_config": {"effort": job.effort}} if job.effort else {}),
         }
         seconds = min(number(self.client.timeout) or 600, max(self.limits.seconds_left, 1))
+        # The reply goes back into the history as it came, so building the SDK's models from it would be wasted.
+        create = self.client.messages.with_raw_response.create
         try:
-            message = _abandonable(lambda: self.client.messages.create(**request, timeout=seconds), seconds, self.stop)
+            body = _abandonable(lambda: create(**request, timeout=seconds).http_response.text, seconds, self.stop)
         except (anthropic.APIStatusError, anthropic.APIConnectionError, TraceqaError):
             raise
-        except (anthropic.APIError, json.JSONDecodeError) as error:
+        except anthropic.APIError as error:
             raise _Fault(f"its reply is malformed ({type(error).__name__})") from None
         except Exception as error:  # Each cloud's credential chain has errors of its own.
             raise SetupError(f"Cannot call {job.model}: {one_line(without_keys(repr(error)), 400)}") from error
-        return _parsed(message)
+        return _parsed(mapping(decoded(body)))
 
 
-def _parsed(message: Any) -> Reply:
-    """The SDK validates nothing: a proxy's HTML page comes back as text."""
-    data: Block = message.to_dict(mode="json", warnings=False) if isinstance(message, anthropic.BaseModel) else {}
+def _parsed(data: Block) -> Reply:
     if not isinstance(data.get("content"), list):
         raise _Fault("its reply is not a message, so check ANTHROPIC_BASE_URL")
     usage = Usage(**{name: int(number(dig(data, "usage", name)) or 0) for name in Usage.model_fields})
