@@ -1,5 +1,6 @@
 import json
 import os
+import shutil
 import subprocess
 from contextlib import ExitStack, closing
 from dataclasses import dataclass
@@ -7,6 +8,7 @@ from dataclasses import dataclass
 import pytest
 from hypothesis import HealthCheck
 from hypothesis import settings as hypothesis_settings
+from playwright.sync_api import sync_playwright
 
 from tests.loopback.model import Model
 from tests.support import COMMAND
@@ -73,6 +75,26 @@ def model(engine, monkeypatch):
             monkeypatch.setenv(name, value)
         yield server
     assert server.refusals == []
+
+
+@pytest.fixture(scope="module")
+def browser():
+    if not (chromium := shutil.which("chromium") or shutil.which("google-chrome")):
+        unavailable("BROWSER TESTS DID NOT RUN. Install chromium.")
+    with sync_playwright() as playwright, closing(playwright.chromium.launch(executable_path=chromium)) as browser:
+        yield browser
+
+
+@pytest.fixture
+def page(browser):
+    """A page on which no script may fail, break the content policy or open a dialog."""
+    with browser.new_context(viewport={"width": 1400, "height": 900}) as context:
+        page, problems = context.new_page(), []
+        page.on("pageerror", lambda error: problems.append(error))
+        page.on("dialog", lambda dialog: (problems.append(dialog.message), dialog.dismiss()))
+        page.on("console", lambda line: "Content Security Policy" in line.text and problems.append(line.text))
+        yield page
+    assert problems == []
 
 
 @dataclass

@@ -17,6 +17,9 @@ EXAMPLES = ROOT / "examples" / "traces"
 SHARED = ROOT.parent / "shared"
 COMMAND = [sys.executable, "-m", "traceqa"]
 needs_shared = pytest.mark.skipif(not SHARED.is_dir(), reason="The third-party samples are not beside the checkout.")
+HOSTILE = (
+    "=</pre></title>\"'><script>alert(1)</script><img src=x onerror=alert(2)> ]]> `|[a](//b) @c \x00\x1b\ufffe\ud800"
+)
 
 
 def png(width=40, height=30):

@@ -34,6 +34,10 @@ class Evidence(BaseModel, frozen=True):
     step: int | None
     quote: str
 
+    @property
+    def place(self) -> str:
+        return f"{self.file}:{self.line}" if self.line else self.file
+
 
 class Result(BaseModel):
     outcome: Outcome = "inconclusive"
@@ -52,14 +56,22 @@ class Result(BaseModel):
 
     @property
     def kind(self) -> str | None:
-        verdict = self.verdict or self.claim or {}
-        return next((str(verdict[name]) for name in _KIND_FIELDS if verdict.get(name) not in (None, "none")), None)
+        return kind_of(self.verdict or self.claim or {})
+
+    @property
+    def is_finding(self) -> bool:
+        """Whether a problem was reported, even if it was then not proved."""
+        return self.outcome == "flagged" or self.reason in ("unproven", "refuted")
 
     @property
     def gist(self) -> str:
         """The one text that says most."""
         verdict = self.verdict or {}
         return str(verdict.get("answer") or verdict.get("root_cause") or verdict.get("reasoning") or self.detail or "")
+
+
+def kind_of(verdict: dict[str, Any]) -> str | None:
+    return next((str(verdict[name]) for name in _KIND_FIELDS if verdict.get(name) not in (None, "none")), None)
 
 
 def add_costs(first: float | None, second: float | None) -> float | None:

@@ -16,6 +16,7 @@ from traceqa.batch.forecast import Forecast, forecast
 from traceqa.batch.plan import Planner, describe
 from traceqa.batch.tally import Tally
 from traceqa.errors import RunStopped, SetupError
+from traceqa.gating.gate import Gate
 from traceqa.logs import log
 from traceqa.settings import RULES, Settings
 from traceqa.sources.choice import Choice
@@ -37,7 +38,7 @@ class Order:
     choice: Choice = field(default_factory=Choice)
     force: bool = False
     watch: bool = False
-    needs_model: bool = False  # Whether falling back to the rules, for want of a key, is an error.
+    gate: Gate | None = None  # That the run is meant for. It is checked against the agents before anything is spent.
 
 
 class Batch:
@@ -85,8 +86,10 @@ class Batch:
     def _agents(self) -> list[Agent]:
         agents = choose(self.order.agents, self.settings, self.order.query)
         self.info.agents = [describe(agent, self.settings, by_name=bool(self.order.agents)) for agent in agents]
+        if self.order.gate:
+            self.order.gate.check_against(self.info.agents)
         if self.settings.default_model == RULES and not self.settings.model:
-            if self.order.needs_model:
+            if self.order.gate:
                 raise SetupError(
                     "ANTHROPIC_API_KEY is not set, and a gate does not fall back to rules. Set it, or pass `-m rules`."
                 )

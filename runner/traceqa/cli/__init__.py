@@ -5,7 +5,7 @@ import sys
 
 import typer
 
-from traceqa.cli import analyse, inspect, results, upkeep
+from traceqa.cli import analyse, gating, inspect, results, upkeep
 from traceqa.errors import SetupError, TraceqaError
 from traceqa.text import visible
 from traceqa.version import __version__
@@ -28,6 +28,8 @@ for command in (
     results.runs,
     results.results,
     results.show,
+    gating.gate,
+    gating.validate,
     upkeep.agents,
     upkeep.doctor,
     upkeep.prune,

@@ -36,13 +36,18 @@ def run(
     runtime: o.Runtime = None,
     store: o.StoreFolder = None,
     json: o.Json = False,
+    gate: o.Gate = False,
+    policy: o.Policy = None,
+    baseline: o.Baseline = None,
+    waivers: o.Waivers = None,
+    junit: o.Junit = None,
+    markdown: o.Markdown = None,
+    html: o.Html = None,
 ) -> None:
     """Analyse traces. Running it again resumes, and pays only for what is new."""
-    from traceqa.batch.batch import Order
-    from traceqa.cli.running import execute, rehearse
+    from traceqa.cli.running import start
 
-    order = Order(sources, agent or (), query, o.choice_from(context), force, watch)
-    raise Exit((rehearse if dry_run else execute)(o.settings_from(context), order, json))
+    raise Exit(start(context, agent or (), query))
 
 
 def ask(
@@ -73,8 +78,6 @@ def ask(
     json: o.Json = False,
 ) -> None:
     """Put one free question to each trace."""
-    from traceqa.batch.batch import Order
-    from traceqa.cli.running import execute, rehearse
+    from traceqa.cli.running import start
 
-    order = Order(sources, ["ask"], question, o.choice_from(context), force, watch)
-    raise Exit((rehearse if dry_run else execute)(o.settings_from(context), order, json))
+    raise Exit(start(context, ["ask"], question))

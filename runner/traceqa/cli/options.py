@@ -48,6 +48,14 @@ Force = Annotated[bool, Option("--force", help="Analyse again even where a verdi
 Watch = Annotated[bool, Option("--watch", help="Go on with each new trace as it completes, until Ctrl-C.")]
 DryRun = Annotated[bool, Option("--dry-run", help="Print the plan and an estimate, and stop.")]
 
+Gate = Annotated[bool, Option("--gate", help="Then apply the gate, and exit as it says. The options below imply it.")]
+Policy = Annotated[Path | None, Option("--policy", metavar="FILE", help="Default: [gate] in traceqa.toml.")]
+Baseline = Annotated[Path | None, Option("--baseline", metavar="FILE", help="Fail only on what these results lack.")]
+Waivers = Annotated[Path | None, Option("--waivers", metavar="FILE", help="Findings that are accepted.")]
+Junit = Annotated[Path | None, Option("--junit", metavar="FILE", help="Write JUnit XML.")]
+Markdown = Annotated[Path | None, Option("--markdown", metavar="FILE", help="Write a Markdown summary.")]
+Html = Annotated[Path | None, Option("--html", metavar="FILE", help="Write a self-contained HTML report.")]
+
 
 def settings_from(context: Context, **more: Any) -> "Settings":
     """Every option that is named as a setting overrides it."""

@@ -1,6 +1,7 @@
 """Commands that read the store."""
 
-from typing import Annotated
+import sys
+from typing import Annotated, Literal
 
 from typer import Argument, Context, Option
 
@@ -38,11 +39,15 @@ def results(
     run: o.RunName = None,
     agent: Annotated[o.Texts, Option("--agent", "-a", metavar="NAME", help="Only this agent's.")] = None,
     outcome: Annotated[o.Texts, Option(metavar="NAME", help="Only this outcome, such as flagged.")] = None,
+    format: Annotated[
+        Literal["table", "csv", "jsonl", "json"], Option(case_sensitive=False, help="json is JSON Lines too.")
+    ] = "table",
     store: o.StoreFolder = None,
     json: o.Json = False,
 ) -> None:
     """List a run's analyses, findings first."""
     from traceqa.cli.output import STYLES, outcome_text, print_json, print_table
+    from traceqa.report.export import write_csv
     from traceqa.store.store import Store
 
     with Store(o.settings_from(context).store) as opened:
@@ -52,7 +57,10 @@ def results(
                 raise SetupError(f"{unknown[0]!r} is not one of: {', '.join(known)}.")
         analyses = opened.analyses(info.run_id)
         chosen = (a for a in analyses if a.agent in (agent or [a.agent]) and a.outcome in (outcome or [a.outcome]))
-        if json:
+        if format == "csv":
+            write_csv(info, chosen, sys.stdout)
+            return
+        if json or format != "table":
             for analysis in chosen:
                 print_json(analysis)
             return

@@ -4,7 +4,7 @@ import os
 import signal
 import sys
 import time
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import closing, contextmanager
 from dataclasses import asdict, astuple
 from datetime import timedelta
@@ -16,10 +16,13 @@ from rich.console import Group, RenderableType
 from rich.live import Live
 from rich.progress_bar import ProgressBar
 from rich.text import Text
+from typer import Context
 
 from traceqa.analysis.result import add_costs
 from traceqa.batch.batch import Batch, Order
-from traceqa.cli.output import err, outcome_text, print_json, print_passed_over, print_table
+from traceqa.cli.gate_views import Gating
+from traceqa.cli.options import choice_from, settings_from
+from traceqa.cli.output import err, out, outcome_text, print_json, print_passed_over, print_table
 from traceqa.cli.views import outcome_counts, print_summary
 from traceqa.errors import RunStopped
 from traceqa.settings import Settings
@@ -29,7 +32,33 @@ from traceqa.store.store import Store
 from traceqa.text import count, dollars, visible
 
 
-def rehearse(settings: Settings, order: Order, json: bool) -> int:
+def start(context: Context, agents: Sequence[str], query: str | None) -> int:
+    """Returns the exit code."""
+    flags, settings = context.params, settings_from(context)
+    is_gated = any(map(flags.get, ("gate", "policy", "baseline", "waivers", "junit", "markdown", "html")))
+    gating = Gating(settings, flags) if is_gated else None
+    order = Order(
+        flags["sources"],
+        agents,
+        query,
+        choice_from(context),
+        force=flags["force"],
+        watch=flags["watch"],
+        gate=gating.gate if gating else None,
+    )
+    if flags["dry_run"]:
+        return _rehearse(settings, order, flags["json"])
+    with Store(settings.store, create=True) as store:
+        batch = Batch(store, settings, order)
+        code = _execute(batch, flags["json"])
+        if not gating:
+            return code
+        console = err if flags["json"] else out
+        console.print()
+        return gating.conclude(store, batch.info, console).exit_code
+
+
+def _rehearse(settings: Settings, order: Order, json: bool) -> int:
     """A dry run makes no store where there is none."""
     with TemporaryDirectory() as scratch:
         root = settings.store if (settings.store.expanduser() / STORE_MARKER).exists() else Path(scratch)
@@ -49,37 +78,31 @@ def rehearse(settings: Settings, order: Order, json: bool) -> int:
     return 0
 
 
-def execute(settings: Settings, order: Order, json: bool) -> int:
-    """Returns the exit code."""
-    with Store(settings.store, create=True) as store:
-        batch = Batch(store, settings, order)
-        printed: set[str] = set()
-        try:
-            with _stopping_on_signals(), _Progress(batch) as progress, closing(iter(batch)) as analyses:
-                for analysis in analyses:
-                    progress.report(analysis)
-                    if json:
-                        print_json(analysis)
-                        printed.add(analysis.analysis_id)
-        except KeyboardInterrupt:
-            pass
-        except RunStopped as error:
-            err.print(f"Error: {visible(str(error))}", style="red")
-        finally:
-            if json:  # Every planned analysis has a row, started or not.
-                for analysis in store.analyses(batch.info.run_id):
-                    if analysis.analysis_id not in printed:
-                        print_json(analysis)
-        print_passed_over(batch.info.passed_over, batch.info.passed_over_count)
-        tally = print_summary(store, batch.info, to_standard_error=json)
-        if batch.info.state == "finished" and not tally.is_incomplete:
-            return 0
-        advice = ", with a higher --max-cost if need be" if tally.reasons["budget"] else ""
-        without_force = " without --force" if order.force else ""
-        err.print(
-            f"The run is incomplete. Finished work is kept: to go on, run the same command{without_force}{advice}."
-        )
-        return 3
+def _execute(batch: Batch, json: bool) -> int:
+    printed: set[str] = set()
+    try:
+        with _stopping_on_signals(), _Progress(batch) as progress, closing(iter(batch)) as analyses:
+            for analysis in analyses:
+                progress.report(analysis)
+                if json:
+                    print_json(analysis)
+                    printed.add(analysis.analysis_id)
+    except KeyboardInterrupt:
+        pass
+    except RunStopped as error:
+        err.print(f"Error: {visible(str(error))}", style="red")
+    finally:
+        if json:  # Every planned analysis has a row, started or not.
+            for analysis in batch.store.analyses(batch.info.run_id):
+                if analysis.analysis_id not in printed:
+                    print_json(analysis)
+    print_passed_over(batch.info.passed_over, batch.info.passed_over_count)
+    tally = print_summary(batch.store, batch.info, to_standard_error=json)
+    if batch.info.state == "finished" and not tally.is_incomplete:
+        return 0
+    advice = " without --force" * batch.order.force + ", with a higher --max-cost" * bool(tally.reasons["budget"])
+    err.print(f"The run is incomplete. Finished work is kept: to go on, run the same command{advice}.")
+    return 3
 
 
 @contextmanager

@@ -8,9 +8,10 @@ from rich.console import Console
 from rich.text import Text
 
 from traceqa.analysis.journal import turns_in
-from traceqa.analysis.result import Evidence, Result
+from traceqa.analysis.result import Result
 from traceqa.batch.tally import Tally
 from traceqa.cli.output import STYLES, cell, err, out, outcome_text, print_table
+from traceqa.report.facts import OUTCOMES
 from traceqa.store.records import Analysis, RunInfo
 from traceqa.store.store import Store
 from traceqa.text import count, dollars, flatten, one_line, visible
@@ -30,10 +31,6 @@ def indented(console: Console, text: str | Text, by: int = 4, style: str = "") -
         console.print(Text(" " * by) + line, soft_wrap=True)
 
 
-def place(evidence: Evidence) -> str:
-    return f"{evidence.file}:{evidence.line}" if evidence.line else evidence.file
-
-
 def print_brief(console: Console, analysis: Analysis) -> None:
     verdict = analysis.verdict or {}
     traits = ", ".join(filter(None, [analysis.kind, str(verdict.get("severity") or "").replace("none", "")]))
@@ -44,7 +41,7 @@ def print_brief(console: Console, analysis: Analysis) -> None:
     )
     indented(console, analysis.gist if "answer" in verdict else one_line(analysis.gist, 500))
     for evidence in analysis.evidence[:1]:
-        indented(console, f"{place(evidence)}  {one_line(evidence.quote, 160)}", style="dim")
+        indented(console, f"{evidence.place}  {one_line(evidence.quote, 160)}", style="dim")
 
 
 def print_summary(store: Store, run: RunInfo, to_standard_error: bool = False) -> Tally:
@@ -75,7 +72,7 @@ def print_summary(store: Store, run: RunInfo, to_standard_error: bool = False) -
                 console.print(f"… and {total - _SHOWN:,} more {name}. `traceqa results` lists them all.")
             if group:
                 console.print()
-    outcomes = [name for name in STYLES if tally.outcomes[name]]
+    outcomes = [name for name in OUTCOMES if tally.outcomes[name]]
     rows = [[agent, *(Text(str(n[o]), STYLES[o]) if n[o] else None for o in outcomes)] for agent, n in by_agent.items()]
     if rows:
         print_table(["agent", *outcomes], rows, console)
@@ -148,7 +145,7 @@ def _print_result(result: Result) -> None:
     if result.evidence:
         out.print("\nEvidence", style="bold")
     for evidence in result.evidence:
-        indented(out, place(evidence) + (f" (step {evidence.step})" if evidence.step else ""), 2, "cyan")
+        indented(out, evidence.place + (f" (step {evidence.step})" if evidence.step else ""), 2, "cyan")
         indented(out, evidence.quote)
 
 

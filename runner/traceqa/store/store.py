@@ -14,7 +14,7 @@ from traceqa.errors import SetupError
 from traceqa.sources.walk import STORE_MARKER
 from traceqa.store.database import Database
 from traceqa.store.records import Analysis, RunInfo, State
-from traceqa.text import digest, one_line
+from traceqa.text import digest, folder_name, one_line
 from traceqa.trace import Trace
 from traceqa.workspace.prepare import Workspace
 
@@ -139,10 +139,12 @@ class Store:
         analysis.analysis_trace = row["own_trace"] and self.root / row["own_trace"]
         return analysis
 
+    def files(self, key: str) -> Path:
+        return self.workspaces / folder_name(key) / "files"
+
     def workspace(self, key: str) -> Workspace:
-        folder = self.workspaces / key
-        workspace = Workspace.model_validate_json((folder / "workspace.json").read_bytes())
-        workspace.root = folder / "files"
+        workspace = Workspace.model_validate_json(self.files(key).with_name("workspace.json").read_bytes())
+        workspace.root = self.files(key)
         return workspace
 
     def prepared(self, key: str, prepare: Callable[[Path], Workspace]) -> Workspace:

@@ -1,0 +1,91 @@
+"""A gate's result and a validation, in a terminal and in files."""
+
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+from rich.console import Console
+from rich.text import Text
+
+from traceqa.cli.output import out, print_table
+from traceqa.cli.views import indented
+from traceqa.errors import SetupError
+from traceqa.gating.gate import Gate, GateResult
+from traceqa.gating.validation import Validation
+from traceqa.report.facts import OUTCOMES, run_facts, score_line
+from traceqa.report.html import html
+from traceqa.report.junit import junit
+from traceqa.report.markdown import markdown
+from traceqa.settings import Settings
+from traceqa.store.records import RunInfo
+from traceqa.store.store import Store
+from traceqa.text import count
+
+_STYLES = {"passed": "green", "failed": "bold red", "incomplete": "bold yellow"}
+_SHOWN = 10
+
+
+class Gating:
+    """What the gate's flags ask for."""
+
+    def __init__(self, settings: Settings, flags: Mapping[str, Any]) -> None:
+        files = {name: flags[name] and Path(flags[name]) for name in ("policy", "baseline", "waivers")}
+        self.gate = Gate.load(settings, **files)
+        self._reports = {name: Path(flags[name]) for name in ("junit", "markdown", "html") if flags[name]}
+
+    def conclude(self, store: Store, run: RunInfo, console: Console | None) -> GateResult:
+        result = self.gate.apply(run, list(store.analyses(run.run_id)))
+        if console:
+            print_gate(console, result)
+        for name, path in self._reports.items():
+            text = html(result, store) if name == "html" else junit(result) if name == "junit" else markdown(result)
+            try:
+                path.parent.mkdir(parents=True, exist_ok=True)
+                path.write_text(text, encoding="utf-8")
+            except OSError as error:
+                raise SetupError(f"Cannot write the report {path}: {error.strerror}.") from error
+        return result
+
+
+def print_gate(console: Console, gate: GateResult) -> None:
+    for name, text in run_facts(gate).items():
+        console.print(Text.assemble((f"{name + ':':13}", "dim"), text), soft_wrap=True)
+    console.print()
+    outcomes = [name for name in OUTCOMES if any(rate.outcomes[name] for rate in gate.rates)]
+    rows = ([rate.agent, *(rate.outcomes[name] or None for name in outcomes), str(rate)] for rate in gate.rates)
+    print_table(["agent", *outcomes, "rate (95% interval)"], rows, console)
+    if gate.score:
+        indented(console, "\n" + score_line(gate), 0)
+    console.print()
+    for check in gate.checks:
+        indented(console, Text.assemble((check.status, _STYLES[check.status]), f" {check.name}: {check.detail}"), 0)
+        for analysis in check.analyses[:_SHOWN]:
+            traits = filter(None, [analysis.agent * (analysis.agent != check.name), analysis.reason or analysis.kind])
+            indented(console, "  ".join([analysis.analysis_id, analysis.about, *traits]), style="dim")
+        if len(check.analyses) > _SHOWN:
+            indented(console, f"… and {len(check.analyses) - _SHOWN:,} more", style="dim")
+    for stale in gate.stale_waivers:
+        indented(console, f"Stale waiver: {stale}", 0, "yellow")
+    verdict = {"passed": "passed", "failed": "FAILED", "incomplete": "is INCOMPLETE, which is not a pass"}
+    console.print(f"\nThe gate {verdict[gate.status]} (exit code {gate.exit_code}).", style=_STYLES[gate.status])
+
+
+def print_validation(found: Validation) -> None:
+    out.print(f"{found.agent}: {count(found.labels, 'label')}", style="bold")
+    columns = ["unjudged", "accuracy"]
+    if found.tp is not None:
+        columns = ["tp", "fp", "fn", "tn", "unjudged", "precision", "recall", "f1", "auc"]
+    values = (getattr(found, name) for name in columns)
+    print_table(columns, [[f"{value:.3f}" if isinstance(value, float) else value for value in values]])
+    if found.strict_recall not in (None, found.recall):
+        out.print(f"Recall is {found.strict_recall:.3f} if unjudged traces count as misses.", style="yellow")
+    if found.by_class:
+        out.print()
+        rows = ([name, n["right"], n["total"], f"{n['accuracy']:.3f}"] for name, n in found.by_class.items())
+        print_table(["class", "right", "of", "accuracy"], rows)
+    if found.disagreements:
+        out.print()
+        print_table(["disagrees on", "label", "verdict", "analysis"], ([*row.values()] for row in found.disagreements))
+    if found.unmatched:
+        indented(out, f"\nThese labels match no trace: {', '.join(found.unmatched)}", 0, "yellow")
+    out.print()

@@ -1,0 +1,61 @@
+"""Commands that judge a stored run."""
+
+from pathlib import Path
+from typing import Annotated
+
+from typer import Argument, Context, Exit, Option
+
+from traceqa.cli import options as o
+
+
+def gate(
+    context: Context,
+    run: o.RunName = None,
+    policy: o.Policy = None,
+    baseline: o.Baseline = None,
+    waivers: o.Waivers = None,
+    junit: o.Junit = None,
+    markdown: o.Markdown = None,
+    html: o.Html = None,
+    store: o.StoreFolder = None,
+    json: o.Json = False,
+) -> None:
+    """Apply a policy to a run, and write reports. It needs neither Docker nor a key."""
+    from traceqa.cli.gate_views import Gating
+    from traceqa.cli.output import out, print_json
+    from traceqa.store.store import Store
+
+    settings = o.settings_from(context)
+    gating = Gating(settings, context.params)
+    with Store(settings.store) as opened:
+        result = gating.conclude(opened, opened.run(run), None if json else out)
+    if json:
+        print_json(result.record())
+    raise Exit(result.exit_code)
+
+
+def validate(
+    context: Context,
+    labels: Annotated[Path, Argument(metavar="LABELS", help="CSV or JSON Lines: id, target and optionally agent.")],
+    run: o.RunName = None,
+    agent: Annotated[o.Texts, Option("--agent", "-a", metavar="NAME", help="Only this agent.")] = None,
+    field: Annotated[str | None, Option(metavar="NAME", help="Compare with this field of the verdict.")] = None,
+    column: Annotated[str, Option(metavar="NAME", help="The column that holds the targets.")] = "target",
+    store: o.StoreFolder = None,
+    json: o.Json = False,
+) -> None:
+    """Score a run's verdicts against ground truth."""
+    from traceqa.cli.gate_views import print_validation
+    from traceqa.cli.output import print_json
+    from traceqa.gating import validation
+    from traceqa.gating.labels import read_labels
+    from traceqa.store.store import Store
+
+    with Store(o.settings_from(context).store) as opened:
+        info = opened.run(run)
+        analyses = list(opened.analyses(info.run_id))
+    for found in validation.validate(info, analyses, read_labels(labels, column), field, agent or ()):
+        if json:
+            print_json(vars(found))
+        else:
+            print_validation(found)

@@ -1,0 +1,1 @@
+"""A gated run in forms that travel: JUnit, Markdown, HTML and CSV."""

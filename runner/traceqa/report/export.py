@@ -1,0 +1,37 @@
+"""Results as flat rows, for a spreadsheet or a data frame."""
+
+import csv
+import json
+from collections.abc import Iterable
+from typing import IO, Any
+
+from traceqa.gating.tables import guarded
+from traceqa.store.records import Analysis, RunInfo
+
+_COLUMNS = (
+    *("analysis_id", "run_id", "agent", "trace_id", "task_id", "reward", "outcome", "reason", "detail", "kind"),
+    *("coverage", "model", "turns", "cost_usd", "seconds", "cached"),
+)
+
+
+def flat_row(analysis: Analysis) -> dict[str, Any]:
+    return {
+        **{name: getattr(analysis, name) for name in _COLUMNS},
+        **analysis.usage.model_dump(),
+        "evidence": "\n".join(f"{evidence.place}: {evidence.quote}" for evidence in analysis.evidence),
+        **{f"verdict.{name}": value for name, value in (analysis.verdict or {}).items()},
+    }
+
+
+def write_csv(run: RunInfo, analyses: Iterable[Analysis], file: IO[str]) -> None:
+    fields = dict.fromkeys(f"verdict.{name}" for agent in run.agents for name in agent.fields)
+    writer = csv.DictWriter(file, [*flat_row(Analysis(run_id="", agent="")), *fields], extrasaction="ignore")
+    writer.writeheader()
+    for analysis in analyses:
+        writer.writerow({name: _cell(value) for name, value in flat_row(analysis).items()})
+
+
+def _cell(value: Any) -> Any:
+    if isinstance(value, list | dict):
+        return json.dumps(value, ensure_ascii=False)
+    return guarded(value) if isinstance(value, str) else value
