@@ -5,9 +5,9 @@ import os
 import sys
 import tempfile
 
-from benchmarks import batch
+from benchmarks import batch, preparing
 
-MEASURES = [*batch.MEASURES]
+MEASURES = [*batch.MEASURES, *preparing.MEASURES]
 
 
 def main(names):

@@ -25,7 +25,8 @@ def ls(
 ) -> None:
     """List the traces as they are read.
 
-    The formats are cua-bench, hud and messages.
+    The formats are atif, claude-code, cua-bench, harbor, hud, inspect, messages, mini-swe-agent, otlp, swe-agent and
+    terminal-bench.
     """
     from traceqa.cli.output import err, print_json, print_passed_over, print_table
     from traceqa.sources.scan import Scan

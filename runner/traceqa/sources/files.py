@@ -74,6 +74,7 @@ def read_bytes(path: Path) -> bytes:
 class BadLine:
     number: int
     why: str
+    text: str = ""  # Its start.
 
 
 @dataclass
@@ -216,7 +217,11 @@ class Input:
                     record = json.loads(data)
                 except (json.JSONDecodeError, UnicodeError) as error:
                     why = cause(error) if isinstance(error, UnicodeError) else "it is not valid JSON"
-                    record = BadLine(line, why if data.endswith(b"\n") else "it is cut short")
+                    record = BadLine(
+                        line,
+                        why if data.endswith(b"\n") else "it is cut short",
+                        data[:_HEAD_BYTES].decode(errors="replace"),
+                    )
                 except (ValueError, RecursionError) as error:
                     record = BadLine(line, cause(error))
                 del data

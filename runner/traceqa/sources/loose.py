@@ -99,12 +99,12 @@ def grade(trace: Trace, value: Any, wanted: str | None) -> None:
     if isinstance(value, dict):
         trace.evaluation = trace.evaluation or value
         names = ", ".join(value)
-        if wanted and value and wanted not in value:
+        if wanted and len(value) > 1 and wanted not in value:
             raise UnreadableError(f"it has no score named {wanted!r}, only {names}")
         if len(value) > 1 and not wanted and "reward" not in value:
             trace.gaps.append(f"There is no single reward: the scores are {names}, and --score named none.")
             return
-        value = value[wanted] if wanted and value else value.get("reward", next(iter(value.values()), None))
+        value = value.get(wanted or "reward", next(iter(value.values()), None))
     trace.reward = _GRADES.get(value.strip().lower(), number(value)) if isinstance(value, str) else number(value)
     if trace.reward is None and label(value) is not None:
         trace.gaps.append(f"The grade is not one number, so there is no reward: {one_line(words(value), 100)}")

@@ -25,15 +25,16 @@ def attach(trace: Trace, tasks: Path) -> None:
     for name in filter(None, names):
         folder = root if name == root.name and not os.path.isdir(root / name) else root / name
         if os.path.isdir(folder) and folder.resolve().is_relative_to(root) and not {"", ".", ".."} & {*name.split("/")}:
-            trace.task_files |= _collect(_files(folder))
+            trace.task_files |= text_files(Input(folder))
             return
     trace.gaps.append("No folder under --tasks is named as this trace's task, so its grader cannot be read.")
 
 
-def _files(folder: Path) -> Iterator[_Member]:
-    source = Input(folder)
-    for path in source.glob("**/*"):
-        yield path.relative_to(source.folder).as_posix(), path.stat().st_size, path.read_bytes
+def text_files(source: Input, under: Path = Path()) -> dict[str, str]:
+    paths = source.glob("**/*", under)
+    return _collect(
+        (path.relative_to(source.folder).as_posix(), path.stat().st_size, path.read_bytes) for path in paths
+    )
 
 
 def from_archive(archive: IO[bytes]) -> dict[str, str]:

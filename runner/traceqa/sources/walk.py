@@ -7,6 +7,7 @@ from pathlib import Path
 
 from traceqa.errors import SetupError, UnreadableError
 from traceqa.settings import Settings
+from traceqa.sources import atif
 from traceqa.sources.files import READ_ERRORS, Input, attempt, cause, unreadable
 from traceqa.sources.finish import finish
 from traceqa.sources.formats import FORMATS, Format
@@ -76,7 +77,8 @@ class Walk:
             return
         children = sorted(path for path in source.path.iterdir() if path.name not in _TOOLING)
         # A trace's own file comes before the folders and files that it may claim as its parts.
-        for child in sorted(children, key=lambda path: path.is_dir()):
+        parts = atif.parts_among(children)
+        for child in sorted(children, key=lambda path: (path.is_dir(), path in parts)):
             yield from self.traces(child, root)
 
     def _recognise(self, source: Input, named: bool) -> Format | None:

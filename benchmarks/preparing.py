@@ -1,0 +1,41 @@
+"""Reading and preparing traces, with no container."""
+
+import os
+import shutil
+from pathlib import Path
+
+from benchmarks.measuring import Row, measured
+from benchmarks.traces import trace, traces
+from tests.formats import inspect_eval
+from tests.support import write
+
+
+def _prepared(source):
+    shutil.rmtree("out", ignore_errors=True)
+    os.sync()
+    return measured("prepare", source, "-o", "out")
+
+
+def _archive(count):
+    samples = ({"id": number, "messages": trace(number)["messages"]} for number in range(count))
+    return inspect_eval(Path(f"log-{count}"), samples)
+
+
+def preparing():
+    for name, source_of in (("JSON Lines", traces), (".eval", _archive)):
+        few, many = _prepared(source_of(100)), _prepared(source_of(1000))
+        origin = f"1,000 traces in {many.seconds:.1f} s"
+        yield Row(f"`prepare` from {name}", 1000 / many.seconds, " traces/s", origin, at_least=50)
+        origin = f"{many.peak_mib:.0f} and {few.peak_mib:.0f} MiB"
+        yield Row(f"Its memory at 1,000 traces of {name}, against 100", many.peak_mib / few.peak_mib, "x", origin, 1.1)
+
+
+def one_large_trace():
+    small, large = (_prepared(write("one.json", trace(0, 200 * times, 5_000_000 * times))) for times in (1, 10))
+    origin = f"{large.seconds:.1f} s against {small.seconds:.1f} s"
+    yield Row("Time for a trace of 50 MB, against 5 MB", large.seconds / small.seconds, "x", origin, 10)
+    origin = f"{large.peak_mib:.0f} and {small.peak_mib:.0f} MiB"
+    yield Row("Memory for the same", large.peak_mib / small.peak_mib, "x", origin, 10)
+
+
+MEASURES = [preparing, one_large_trace]

@@ -1,0 +1,55 @@
+"""SWE-agent's .traj files."""
+
+from collections.abc import Iterator
+
+from traceqa.sources.chat import Chat
+from traceqa.sources.files import Input
+from traceqa.sources.loose import Json, mapping, mappings, pick, without, words
+from traceqa.trace import Call, Trace
+
+NAME = "swe-agent"
+
+
+def recognises(source: Input) -> bool:
+    def is_run(record: Json) -> bool:
+        has_actions = any({"action", "observation"} <= step.keys() for step in mappings(record.get("trajectory")))
+        return has_actions or any("role" in message for message in mappings(record.get("history")))
+
+    return any(map(is_run, [source.first, *mappings(source.first.get("attempts"))]))
+
+
+def read(source: Input) -> Iterator[Trace]:
+    return source.each(NAME, lambda name, run: _run(name, run, source))
+
+
+def _run(name: str, run: Json, source: Input) -> Trace:
+    trace, attempts = Trace(name, NAME, name, raw=[]), mappings(run.get("attempts"))
+    chat = Chat(trace, source)
+    for number, attempt in enumerate(attempts or [run]):
+        if attempts:
+            chat.step("event", f"Attempt {number}, counted from 0, begins.", name="attempt")
+        _add_attempt(chat, attempt)
+    info = mapping(run.get("info"))
+    trace.file_changes = words(info.get("submission"))
+    trace.metadata = {"stop_reason": info.get("exit_status")} | {
+        k: info.get(k) for k in ("model_stats", "best_attempt_idx")
+    }
+    if "error" in words(info.get("exit_status")):
+        trace.status, trace.error = "error", words(info["exit_status"])
+    return trace
+
+
+def _add_attempt(chat: Chat, attempt: Json) -> None:
+    """`history` is what the model was shown. It can lack the last action, so `trajectory` comes first."""
+    history = [message for message in mappings(attempt.get("history")) if not message.get("is_demo")]
+    actions = mappings(attempt.get("trajectory"))
+    chat.trace.raw += [without(step, "query", "messages") for step in actions] or history
+    for message in history:
+        if actions and message.get("role") == "assistant":
+            break
+        chat.add(message)
+    for step in actions:
+        calls = [Call("action", {"command": step["action"]})] if step.get("action") else []
+        chat.step("agent", words(pick(step, "thought", "response")), calls=calls)
+        if calls or step.get("observation"):
+            chat.result(step.get("observation"))
