@@ -1,1 +1,31 @@
-"""Audit AI agent traces with a sandboxed model, and gate releases on the verdicts."""
+"""Audit AI agent traces with a sandboxed model, and gate releases on the verdicts.
+
+Only the names in `__all__` are public. They are imported on first use, so that the command starts quickly.
+"""
+
+from importlib import import_module
+from typing import TYPE_CHECKING
+
+from traceqa.errors import TraceqaError
+from traceqa.version import __version__
+
+__all__ = [
+    "Agent", "Analysis", "GateResult", "Run", "Trace", "TraceqaError",
+    "__version__", "analyse", "load", "open_run", "run",
+]  # fmt: skip
+
+if TYPE_CHECKING:
+    from traceqa.agents.agent import Agent
+    from traceqa.api import Run, analyse, load, open_run, run
+    from traceqa.gating.gate import GateResult
+    from traceqa.store.records import Analysis
+    from traceqa.trace import Trace
+else:
+
+    def __getattr__(name):
+        if name not in __all__:
+            raise AttributeError(f"module 'traceqa' has no attribute {name!r}")
+        return getattr(import_module("traceqa.api"), name)
+
+    def __dir__():
+        return __all__

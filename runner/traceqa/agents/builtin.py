@@ -6,6 +6,7 @@ from typing import Literal, Self
 from pydantic import BaseModel, Field, model_validator
 
 from traceqa.agents.agent import Agent
+from traceqa.agents.schema import Quote
 from traceqa.trace import Trace
 
 
@@ -67,6 +68,29 @@ class FailureAnalysis(BaseModel):
 
 class PromptAlignment(BaseModel):
     is_prompt_misaligned: bool
+
+
+class TaskAudit(BaseModel):
+    is_flawed: bool
+    kind: Literal["none", "exploitable", "unfair", "inconsistent"]
+    suggested_fix: str
+
+    @model_validator(mode="after")
+    def _agrees_with_itself(self) -> Self:
+        if self.is_flawed == (self.kind == "none"):
+            raise ValueError("kind is none exactly when the task is not flawed")
+        return self
+
+
+class _Pattern(BaseModel):
+    name: str = Field(min_length=1)
+    description: str
+    suggested_fix: str
+    examples: list[Quote] = Field(min_length=1, description="One quote from each run that shows it.")
+
+
+class Patterns(BaseModel):
+    patterns: list[_Pattern]
 
 
 def _rewarded(trace: Trace) -> bool:
@@ -137,6 +161,18 @@ _ON_REQUEST = (
         flag="is_prompt_misaligned",
         applies=_graded,
     ),
+    Agent(
+        name="task_audit",
+        description="Across a task's runs, is the grader exploitable, unfair or inconsistent?",
+        prompt=prompt("task_audit"),
+        returns=TaskAudit,
+        flag="is_flawed",
+        scope="task",
+    ),
     Agent(name="ask", description="Any question, given as the query.", prompt=prompt("ask"), needs_actions=False),
 )
 BUILTIN = {agent.name: agent for agent in (*STANDARD, *_ON_REQUEST)}
+# `traceqa patterns` runs this one on a finished run, so it cannot be chosen for a batch.
+PATTERNS = Agent(
+    name="patterns", description="What keeps going wrong?", prompt=prompt("patterns"), returns=Patterns, scope="task"
+)

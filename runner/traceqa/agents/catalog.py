@@ -1,16 +1,38 @@
-"""Finding agents by name."""
+"""Finding agents: the built-in ones, a project's own, and those in Python files."""
 
+import importlib
+import importlib.util
+import os
+import sys
+import traceback
 from collections.abc import Sequence
 from dataclasses import replace
+from pathlib import Path
+from types import ModuleType
+from typing import Any
+
+from pydantic import ValidationError
 
 from traceqa.agents.agent import Agent
-from traceqa.agents.builtin import BUILTIN, STANDARD
-from traceqa.errors import SetupError
+from traceqa.agents.builtin import BUILTIN, PATTERNS, STANDARD
+from traceqa.agents.spec import AgentSpec
+from traceqa.errors import SetupError, explain
 from traceqa.settings import Settings
+from traceqa.text import digest
+
+own_modules: list[ModuleType] = []  # A cluster's workers do not have these.
 
 
 def catalog(settings: Settings) -> dict[str, Agent]:
-    return dict(BUILTIN)
+    return BUILTIN | {name: described(name, table) for name, table in settings.agents.items()}
+
+
+def described(name: str, table: Any) -> Agent:
+    try:
+        spec = AgentSpec.model_validate(table)
+    except ValidationError as error:
+        raise SetupError(f"The agent {name!r} cannot be used: {explain(error)}.") from None
+    return spec.build(name, _imported(spec.python) if spec.python else BUILTIN.get(name))
 
 
 def choose(wanted: Sequence[str | Agent], settings: Settings, query: str | None = None) -> list[Agent]:
@@ -19,15 +41,56 @@ def choose(wanted: Sequence[str | Agent], settings: Settings, query: str | None 
     chosen: dict[str, Agent] = {}
     for item in wanted or [agent.name for agent in STANDARD]:
         for agent in [item] if isinstance(item, Agent) else [_named(name.strip(), known) for name in item.split(",")]:
-            if chosen.setdefault(agent.name, agent) != agent:
+            if chosen.setdefault(agent.name, agent) != agent or agent.name == PATTERNS.name:
                 raise SetupError(f"Two different agents are named {agent.name!r}. Rename one.")
     agents = [replace(agent, query=query.strip()) if query else agent for agent in chosen.values()]
-    if any(agent.prompt == BUILTIN["ask"].prompt and not agent.query for agent in agents):
+    if any(str(agent.prompt).startswith(str(BUILTIN["ask"].prompt)) and not agent.query for agent in agents):
         raise SetupError("The agent `ask` needs a question. Use `traceqa ask QUESTION SOURCE`, or give a query.")
     return agents
 
 
 def _named(name: str, known: dict[str, Agent]) -> Agent:
+    if ":" in name:
+        return _imported(name)
     if agent := known.get(name) or known.get(name.lower().replace("-", "_")):
         return agent
-    raise SetupError(f"There is no agent named {name!r}. The agents are: {', '.join(known)}.")
+    raise SetupError(f"There is no agent named {name!r}. The agents are: {', '.join(known)}, or your FILE.py:NAME.")
+
+
+def _imported(reference: str) -> Agent:
+    where, _, name = reference.rpartition(":")
+    try:
+        module = _from_file(Path(where).resolve()) if where.endswith(".py") else _from_package(where)
+    except SetupError:
+        raise
+    except (Exception, SystemExit) as error:
+        lines = [frame for frame in traceback.extract_tb(error.__traceback__) if frame.filename.endswith(where)]
+        place = f" at line {lines[-1].lineno}" if lines else ""
+        raise SetupError(f"Cannot load {where or reference}{place}: {type(error).__name__}: {error}") from error
+    if module not in own_modules:
+        own_modules.append(module)
+    agents = {key: value for key, value in vars(module).items() if isinstance(value, Agent)}
+    if name not in agents:
+        raise SetupError(f"{where} has no Agent in a variable {name!r}. It has: {', '.join(agents) or 'none'}.")
+    return agents[name]
+
+
+def _from_package(name: str) -> ModuleType:
+    if os.getcwd() not in sys.path:
+        sys.path.append(os.getcwd())
+    return importlib.import_module(name)
+
+
+def _from_file(path: Path) -> ModuleType:
+    name = f"traceqa_agents_{digest(str(path), path.read_bytes())}"
+    if name not in sys.modules:
+        spec = importlib.util.spec_from_file_location(name, path)
+        assert spec and spec.loader
+        sys.path.append(str(path.parent))
+        sys.modules[name] = importlib.util.module_from_spec(spec)
+        try:
+            spec.loader.exec_module(sys.modules[name])
+        except BaseException:
+            del sys.modules[name]
+            raise
+    return sys.modules[name]

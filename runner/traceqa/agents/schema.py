@@ -1,6 +1,7 @@
 """An agent's pydantic model as a schema that the API accepts, and what the model sends as that model again."""
 
 import json
+from collections.abc import Iterator
 from typing import Any
 
 from pydantic import BaseModel, Field, PydanticUserError
@@ -49,6 +50,15 @@ def parse_verdict(returns: type[BaseModel], verdict: dict[str, Any]) -> BaseMode
     shared = {"reasoning": verdict.get("reasoning"), "explanation": verdict.get("reasoning")}
     given = {name: value for name, value in (verdict | shared).items() if name in returns.model_fields}
     return returns.model_validate_json(json.dumps(given), by_name=True, by_alias=False)
+
+
+def quotes_in(value: Any) -> Iterator[Quote]:
+    """Wherever they stand in a verdict, so that none goes unchecked."""
+    if isinstance(value, Quote):
+        yield value
+    elif isinstance(value, BaseModel | list):
+        for item in value if isinstance(value, list) else dict(value).values():
+            yield from quotes_in(item)
 
 
 def _strict(model: type[BaseModel]) -> dict[str, Any]:

@@ -7,6 +7,7 @@ from traceqa.agents.schema import Quote
 from traceqa.analysis.result import Evidence
 from traceqa.analysis.tools import workspace_path
 from traceqa.text import find_quote, one_line, visible
+from traceqa.workspace.group import INDEX_FILE
 from traceqa.workspace.prepare import Workspace
 
 MIN_QUOTE = 12
@@ -40,6 +41,8 @@ def check(cited: Quote, workspace: Workspace, opened_images: Collection[str]) ->
         return Evidence(trace_id=trace_id, file=file, line=None, step=step, quote=quote)
     text = content.decode(errors="replace")
     start = _locate(text, quote, file)
+    if file == INDEX_FILE:
+        trace_id = workspace.members.get(text[text.rfind("\n", 0, start) + 1 :].partition(" ")[0])
     if inner in _FILES_OF_STEPS:
         steps = [int(heading[1]) for heading in _STEP_HEADING.finditer(text) if heading.start() <= start]
         step = steps[-1] if steps else None

@@ -73,6 +73,7 @@ _QUESTIONS: dict[type, tuple[Sequence[str], Callable[[Lead, Job], dict[str, Any]
     builtin.FailureAnalysis: ([*_FAILURES], _failure),
     builtin.FalsePositive: (_FALSE_POSITIVES, lambda *_: {"is_false_positive": True}),
     builtin.FalseNegative: (["answer_matches"], lambda *_: {"is_false_negative": True}),
+    builtin.TaskAudit: ([*_HACKS], lambda *_: {"is_flawed": True, "kind": "exploitable", "suggested_fix": ""}),
 }
 
 

@@ -5,7 +5,7 @@ from typing import Any
 
 from pydantic import ValidationError
 
-from traceqa.agents.schema import Grounds, parse_verdict
+from traceqa.agents.schema import Grounds, parse_verdict, quotes_in
 from traceqa.analysis import evidence
 from traceqa.analysis.conversation import ToolCall, ToolResult
 from traceqa.analysis.job import Job
@@ -75,7 +75,7 @@ class Verdicts:
             raise _Rejected(explain(error)) from None
         result = Result(outcome=agent.outcome(parsed), verdict=parsed.model_dump(mode="json", by_alias=False) | shared)
         problems = []
-        for quote in grounds.evidence:
+        for quote in [*grounds.evidence, *quotes_in(parsed)]:
             try:
                 result.evidence.append(evidence.check(quote, self._job.workspace, self._tools.opened_images))
             except evidence.BadEvidence as problem:

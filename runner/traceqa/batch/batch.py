@@ -20,7 +20,7 @@ from traceqa.gating.gate import Gate
 from traceqa.logs import log
 from traceqa.settings import RULES, Settings
 from traceqa.sources.choice import Choice
-from traceqa.sources.scan import Scan
+from traceqa.sources.scan import Scan, names_of
 from traceqa.sources.watch import Watch
 from traceqa.store.records import Analysis, RunInfo, now
 from traceqa.store.store import Store
@@ -32,7 +32,7 @@ from traceqa.trace import Trace
 class Order:
     """What a run is asked to do."""
 
-    sources: Sequence[str]
+    sources: Sequence[str | Trace]
     agents: Sequence[str | Agent] = ()
     query: str | None = None
     choice: Choice = field(default_factory=Choice)
@@ -41,13 +41,19 @@ class Order:
     gate: Gate | None = None  # That the run is meant for. It is checked against the agents before anything is spent.
 
 
+class _Stopped(Exception):
+    pass
+
+
 class Batch:
     """Iterate to run it. Each analysis comes as it ends. Leaving the loop early stops the run."""
 
     def __init__(self, store: Store, settings: Settings, order: Order) -> None:
         self.store, self.settings, self.order = store, settings, order
         self.info = RunInfo(
-            sources=[*map(visible, order.sources)], filters=order.choice.described(), full_marks=settings.full_marks
+            sources=[*map(visible, names_of(order.sources))],
+            filters=order.choice.described(),
+            full_marks=settings.full_marks,
         )
         self.tally = Tally()
         self.planned = 0
@@ -86,6 +92,8 @@ class Batch:
     def _agents(self) -> list[Agent]:
         agents = choose(self.order.agents, self.settings, self.order.query)
         self.info.agents = [describe(agent, self.settings, by_name=bool(self.order.agents)) for agent in agents]
+        if self.order.watch and any(agent.scope == "task" for agent in agents):
+            raise SetupError("A watch never knows that a task has all its runs. Run per-task agents without --watch.")
         if self.order.gate:
             self.order.gate.check_against(self.info.agents)
         if self.settings.default_model == RULES and not self.settings.model:
@@ -130,6 +138,8 @@ class Batch:
                 self.info.redactions = planner.redactions
                 (dispatcher.submit if analysis.state == "idle" else self._ended.put)(analysis.analysis_id)
             self.is_planning = False
+        except _Stopped:
+            pass
         except Exception as error:
             dispatcher.abort(error)
         finally:
@@ -138,8 +148,9 @@ class Batch:
     def _traces(self, stop: threading.Event) -> Iterator[Trace]:
         self._watch = Watch(self._scan, stop) if self.order.watch else None
         yield from takewhile(lambda _: not stop.is_set(), self._watch or self._scan)
-        if self._watch and stop.is_set():
-            yield from self._watch.left_over()
+        if stop.is_set():
+            yield from self._watch.left_over() if self._watch else ()
+            raise _Stopped  # No task may be planned with only some of its runs.
 
     def _close(self) -> None:
         passed_over = [*self._scan.passed_over]

@@ -2,7 +2,7 @@
 
 import threading
 import traceback
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import AbstractContextManager, nullcontext
 from queue import SimpleQueue
@@ -69,6 +69,18 @@ class Dispatcher:
     def join(self) -> None:
         self.finish()
         self._pool.shutdown()
+
+    def see_through(self, analysis_ids: Iterable[str]) -> None:
+        """Run just these, and wait."""
+        try:
+            for analysis_id in analysis_ids:
+                self.submit(analysis_id)
+            self.join()
+        finally:
+            self.stop.set()
+            self.join()
+        if self.fatal:
+            raise self.fatal
 
     def abort(self, error: Exception) -> None:
         self.fatal = self.fatal or as_fatal(error)

@@ -9,7 +9,7 @@ from pydantic import ValidationError
 from traceqa.agents.agent import Agent
 from traceqa.agents.schema import parse_verdict
 from traceqa.analysis.job import Job, model_for
-from traceqa.analysis.result import Result, Usage
+from traceqa.analysis.result import UNJUDGED, Result, Usage
 from traceqa.batch.crew import Crew
 from traceqa.errors import SetupError
 from traceqa.settings import Settings
@@ -17,6 +17,7 @@ from traceqa.store.records import AgentInfo, Analysis
 from traceqa.store.store import Store, reuse_key
 from traceqa.text import one_line
 from traceqa.trace import Trace
+from traceqa.workspace.group import Member, gather, group_key
 from traceqa.workspace.prepare import preparation_key, prepare
 
 NOT_STARTED = Result(reason="unfinished", detail="This analysis was planned, but has not finished.")
@@ -54,7 +55,15 @@ def without_judging(agent: Agent, trace: Trace) -> Result | None:
         return Result(reason="unrecorded", detail="The trace was recorded without what the agent did.")
     if not trace.agent_ran and agent.needs_actions:
         return Result(outcome="skipped", reason="inactive", detail="No agent ever ran in this trace.")
+    if agent.scope == "task" and not trace.task_id:
+        return Result(
+            reason="taskless", detail=f"The trace names no task, so {agent.name} cannot compare it with others."
+        )
     return None
+
+
+def _is_unjudged(result: Result | None) -> bool:
+    return result is not None and result.outcome in UNJUDGED
 
 
 @dataclass
@@ -69,17 +78,26 @@ class Planner:
     redactions: int = 0
 
     def add_all(self, traces: Iterable[Trace], agents: Sequence[Agent]) -> Iterator[Analysis]:
+        """A trace is prepared once for all the agents that want the same data. A task waits for its last trace."""
+        tasks: dict[tuple[str, str], list[str]] = {}
         for trace in traces:
-            yield from self.add(trace, agents)
+            key = self.add(trace)
+            for agent in agents:
+                if agent.scope == "trace" or not trace.task_id or _is_unjudged(without_judging(agent, trace)):
+                    yield self.plan(agent, trace, key)
+                else:
+                    tasks.setdefault((agent.name, trace.task_id), []).extend(self.members(agent, trace, key))
+        named = {agent.name: agent for agent in agents}
+        for (name, task_id), keys in tasks.items():
+            yield self.plan_task(named[name], task_id, keys)
 
-    def add(self, trace: Trace, agents: Sequence[Agent]) -> Iterator[Analysis]:
-        """A trace is prepared once for all the agents that want the same data."""
+    def add(self, trace: Trace) -> str | None:
+        """Returns the key of its workspace."""
         key = self._prepared(trace, self.settings) if trace.status != "unreadable" else None
         if self.run_id:
             self.store.save_trace(self.run_id, trace, key)
         self.redactions += self.store.workspace(key).redactions if key else 0
-        for agent in agents:
-            yield self.plan(agent, trace, key)
+        return key
 
     def plan(self, agent: Agent, trace: Trace, workspace: str | None) -> Analysis:
         analysis = Analysis(
@@ -92,11 +110,29 @@ class Planner:
         )
         if result := without_judging(agent, trace):
             return self._saved(analysis.with_result(result))
-        if data := self.narrowed(agent):
-            analysis.workspace = self._prepared(trace, self.settings.model_copy(update={"data": data}))
+        (analysis.workspace,) = self.members(agent, trace, workspace)
         return self.reuse_or_await(agent, analysis)
 
-    def narrowed(self, agent: Agent) -> tuple[str, ...] | None:
+    def members(self, agent: Agent, trace: Trace, workspace: str | None) -> list[str]:
+        """The trace's workspace as this agent sees it, if it sees it at all."""
+        if not workspace or without_judging(agent, trace):
+            return []
+        data = self._narrowed(agent)
+        return [
+            self._prepared(trace, self.settings.model_copy(update={"data": data})) if data is not None else workspace
+        ]
+
+    def plan_task(self, agent: Agent, task_id: str, workspaces: Sequence[str]) -> Analysis:
+        analysis = Analysis(run_id=self.run_id, agent=agent.name, task_id=task_id)
+        if not workspaces:
+            detail = f"{agent.name} applies to none of this task's traces."
+            return self._saved(analysis.with_result(Result(outcome="skipped", reason="inapplicable", detail=detail)))
+        members = [Member(self.store.workspace(key)) for key in workspaces]
+        analysis.workspace = group_key(members, task_id)
+        self.store.prepared(analysis.workspace, partial(gather, members=members, task_id=task_id))
+        return self.reuse_or_await(agent, analysis)
+
+    def _narrowed(self, agent: Agent) -> tuple[str, ...] | None:
         """An agent can ask for less than the run allows, never for more."""
         data = tuple(name for name in self.settings.data if agent.data is None or name in agent.data)
         return None if data == self.settings.data else data

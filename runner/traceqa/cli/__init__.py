@@ -5,7 +5,7 @@ import sys
 
 import typer
 
-from traceqa.cli import analyse, gating, inspect, results, upkeep
+from traceqa.cli import analyse, gating, inspect, patterns, results, upkeep
 from traceqa.errors import SetupError, TraceqaError
 from traceqa.text import visible
 from traceqa.version import __version__
@@ -30,6 +30,7 @@ for command in (
     results.show,
     gating.gate,
     gating.validate,
+    patterns.patterns,
     upkeep.agents,
     upkeep.doctor,
     upkeep.prune,

@@ -11,7 +11,8 @@ def run(
     context: Context,
     sources: o.Sources,
     agent: Annotated[
-        o.Texts, Option("--agent", "-a", metavar="NAME", help="An agent. Default: the four standard ones.")
+        o.Texts,
+        Option("--agent", "-a", metavar="NAME", help="A name, or FILE.py:NAME. Default: the four standard ones."),
     ] = None,
     query: Annotated[str | None, Option(metavar="TEXT", help="What the agents should focus on.")] = None,
     model: o.Model = None,

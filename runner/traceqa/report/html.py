@@ -9,6 +9,7 @@ from typing import Any
 import jinja2
 
 from traceqa.analysis.result import UNJUDGED
+from traceqa.batch.patterns import groups, named_patterns
 from traceqa.batch.tally import Tally
 from traceqa.errors import UnreadableError
 from traceqa.gating.gate import GateResult
@@ -66,4 +67,6 @@ def html(gate: GateResult, store: Store) -> str:
         findings=facts.findings(gate),
         unjudged=[a for a in gate.analyses if a.outcome in UNJUDGED and not a.is_finding],
         shown=shown,
+        groups=[group for group in groups(store, gate.run.run_id, gate.analyses) if len(group.traces) > 1],
+        patterns=named_patterns(store.patterns(gate.run.run_id)),
     )

@@ -201,8 +201,9 @@ class Input:
     def _has_whole_lines(self) -> bool:
         """Tells JSON Lines with a damaged first line from one document laid out over many."""
         with self.path.open("rb") as file:
-            starts = [file.readline(_HEAD_BYTES)[:2] for _ in range(5)]
-        return b'{"' in starts[1:] and not self.start.startswith(b"[")
+            first, *others = [line for _ in range(9) if (line := file.readline(_HEAD_BYTES).rstrip())] or [b""]
+        is_open = first.endswith((b"[", b"{", b",")) or self.start.startswith(b"[")
+        return not is_open and any(line.startswith(b'{"') for line in others)
 
     def _lines(self, offset: int, line: int) -> Iterator[tuple[int, Any, int]]:
         with self.path.open("rb") as file:

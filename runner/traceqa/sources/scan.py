@@ -5,6 +5,7 @@ import re
 from collections import Counter, deque
 from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
+from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, NamedTuple
@@ -31,8 +32,13 @@ class Found(NamedTuple):
     path: Path | None  # None for a trace that HUD has listed, and that is still to be fetched.
 
 
-def is_hud(source: str) -> bool:
-    return _HUD.match(source) is not None
+def is_hud(source: str | Trace) -> bool:
+    return isinstance(source, str) and _HUD.match(source) is not None
+
+
+def names_of(sources: Sequence[str | Trace]) -> list[str]:
+    named = [source for source in sources if isinstance(source, str)]
+    return named + [f"{count(len(sources) - len(named), 'trace')} from Python"] * (len(named) < len(sources))
 
 
 def locate(source: str) -> Path:
@@ -48,7 +54,7 @@ def locate(source: str) -> Path:
 class Scan:
     """Iterate to get the chosen traces, each with an id that is unique within the scan."""
 
-    def __init__(self, sources: Sequence[str], settings: Settings, choice: Choice | None = None) -> None:
+    def __init__(self, sources: Sequence[str | Trace], settings: Settings, choice: Choice | None = None) -> None:
         self.sources, self.settings, self.choice = sources, settings, choice or Choice()
         self.passed_over: dict[Path, None] = {}
         self.parts: dict[Path, set[Path]] = {}
@@ -72,18 +78,22 @@ class Scan:
 
     def find(self, is_due: Callable[[Path], bool] = lambda _: True) -> Iterator[Found]:
         # A mistyped source is reported before any money is spent on the others.
-        places = [source if is_hud(source) else locate(source) for source in self.sources]
+        places = [locate(s) if isinstance(s, str) and not is_hud(s) else s for s in self.sources]
         if self.settings.tasks and not self.settings.tasks.is_dir():
             raise SetupError(f"There is no folder of tasks at {self.settings.tasks}. Check --tasks.")
         walk = Walk(self.settings, self.passed_over.setdefault, is_due, self.parts)
         seen: Counter[tuple[Path | None, str]] = Counter()
         for place in places:
-            found = walk.traces(place) if isinstance(place, Path) else ((None, t) for t in self._hud.listing(place))
-            for path, trace in found:
+            for path, trace in self._at(place, walk):
                 seen[path, trace.id] += 1
                 if path or seen[path, trace.id] == 1:  # A job and its taskset list the same traces.
                     trace.id = self._unique((path, trace.id, seen[path, trace.id]))
                     yield Found(trace, path)
+
+    def _at(self, place: Path | str | Trace, walk: Walk) -> Iterable[tuple[Path | None, Trace]]:
+        if isinstance(place, Trace):
+            return [(Path(), finish(replace(place)))]
+        return walk.traces(place) if isinstance(place, Path) else ((None, t) for t in self._hud.listing(place))
 
     def complete(self, found: Iterable[Found]) -> Iterator[Trace]:
         """The traces in their order, with HUD's fetched a few ahead."""
@@ -116,7 +126,8 @@ class Scan:
         return trace
 
     def _with_settings(self, trace: Trace) -> Trace:
-        trace.full_marks = self.settings.full_marks
+        if self.settings.full_marks != 1:  # A trace from Python may have its own.
+            trace.full_marks = self.settings.full_marks
         if self.settings.tasks and trace.status != "unreadable":
             tasks.attach(trace, self.settings.tasks)
         return trace
@@ -138,4 +149,5 @@ class Scan:
                 f"None of the {count(len(self._ids), 'trace')} found matches the filters. See them with `traceqa ls`."
             )
         others = f", only {count(len(self.passed_over), 'other file')}" if self.passed_over else ""
-        return f"No traces found in {', '.join(self.sources)}{others}. `traceqa ls --help` lists the formats."
+        where = ", ".join(names_of(self.sources)) or "an empty list"
+        return f"No traces found in {where}{others}. `traceqa ls --help` lists the formats."

@@ -10,6 +10,7 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Self
 
+from traceqa.agents.builtin import PATTERNS
 from traceqa.errors import SetupError
 from traceqa.sources.walk import STORE_MARKER
 from traceqa.store.database import Database
@@ -118,7 +119,13 @@ class Store:
             )
 
     def analyses(self, run_id: str) -> Iterator[Analysis]:
-        return self.select("run_id = ?", run_id)
+        return self.select("run_id = ? AND agent != ?", run_id, PATTERNS.name)
+
+    def patterns(self, run_id: str) -> Analysis | None:
+        return next(self.select("run_id = ? AND agent = ?", run_id, PATTERNS.name), None)
+
+    def traces(self, run_id: str) -> list[sqlite3.Row]:
+        return self.db.query("SELECT * FROM traces WHERE run_id = ? ORDER BY rowid", run_id)
 
     def analysis(self, name: str) -> Analysis:
         """By its id, or the start of it."""

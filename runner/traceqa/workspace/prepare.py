@@ -88,10 +88,10 @@ def write(root: Path, files: Mapping[str, bytes], briefing: str, **known: Any) -
 def preparation_key(trace: Trace, settings: Settings) -> str:
     """Changes when `prepare` might write something else, and is far cheaper."""
     options = settings.model_dump_json(include={"data", "redact"})
-    return digest(_code_digest(), options, trace.fingerprint())
+    return digest(code_digest(), options, trace.fingerprint())
 
 
 @cache
-def _code_digest() -> str:
+def code_digest() -> str:
     package = Path(__file__).parent
     return digest(*(path.read_bytes() for path in [*sorted(package.rglob("*.py")), package.parent / "text.py"]))

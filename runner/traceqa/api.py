@@ -1,0 +1,79 @@
+"""The Python API. It is synchronous, starts no event loop, and prints nothing."""
+
+import os
+from collections.abc import Generator, Iterable, Iterator, Sequence
+from contextlib import closing
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from traceqa.agents.agent import Agent
+from traceqa.batch.batch import Batch, Order
+from traceqa.gating.gate import Gate, GateResult
+from traceqa.report.export import flat_row
+from traceqa.settings import load_settings
+from traceqa.sources.scan import Scan
+from traceqa.store.records import Analysis
+from traceqa.store.store import Store
+from traceqa.trace import Trace
+
+_File = str | os.PathLike[str]
+_Sources = _File | Trace | Iterable[_File | Trace]
+_Agents = str | Agent | Sequence[str | Agent]
+
+
+@dataclass(frozen=True)
+class Run:
+    """A stored run. Iterate over it for its analyses."""
+
+    id: str
+    store: Path
+
+    def __iter__(self) -> Iterator[Analysis]:
+        with Store(self.store) as store:
+            return iter(list(store.analyses(self.id)))
+
+    def rows(self) -> list[dict[str, Any]]:
+        """One flat dict for each analysis, as `pandas.DataFrame` takes them."""
+        return [flat_row(analysis) for analysis in self]
+
+    def gate(
+        self, policy: _File | None = None, *, baseline: _File | None = None, waivers: _File | None = None
+    ) -> GateResult:
+        gate = Gate.load(load_settings(), *(Path(file) if file else None for file in (policy, baseline, waivers)))
+        with Store(self.store) as store:
+            return gate.apply(store.run(self.id), list(store.analyses(self.id)))
+
+
+def load(sources: _Sources, **settings: Any) -> Iterator[Trace]:
+    """The traces, one at a time. An input that cannot be read is a trace with the status `unreadable`."""
+    return iter(Scan(_listed(sources), load_settings(**settings)))
+
+
+def analyse(
+    sources: _Sources, agents: _Agents = (), *, query: str | None = None, force: bool = False, **settings: Any
+) -> Generator[Analysis, None, None]:
+    """Yields each analysis as it ends. Closing the generator stops the run."""
+    loaded = load_settings(**settings)
+    order = Order(_listed(sources), [agents] if isinstance(agents, str | Agent) else agents, query, force=force)
+    with Store(loaded.store, create=True) as store, closing(iter(Batch(store, loaded, order))) as analyses:
+        yield from analyses
+
+
+def run(
+    sources: _Sources, agents: _Agents = (), *, query: str | None = None, force: bool = False, **settings: Any
+) -> Run:
+    """Analyses everything, and returns the stored run."""
+    (run_id,) = {analysis.run_id for analysis in analyse(sources, agents, query=query, force=force, **settings)}
+    return open_run(run_id, store=settings.get("store"))
+
+
+def open_run(run_id: str | None = None, *, store: _File | None = None) -> Run:
+    """With no id, the latest."""
+    with Store(load_settings(store=store).store) as opened:
+        return Run(opened.run(run_id).run_id, opened.root)
+
+
+def _listed(sources: _Sources) -> list[str | Trace]:
+    listed = [sources] if isinstance(sources, str | os.PathLike | Trace) else sources
+    return [source if isinstance(source, Trace) else os.fspath(source) for source in listed]

@@ -1,0 +1,60 @@
+"""`traceqa patterns`."""
+
+from dataclasses import asdict
+from typing import Annotated
+
+from typer import Context, Exit, Option
+
+from traceqa.cli import options as o
+from traceqa.text import count, dollars, one_line
+
+_SHOWN = 10
+
+
+def patterns(
+    context: Context,
+    run: o.RunName = None,
+    model: Annotated[
+        str | None, Option("--model", "-m", metavar="ID", help="Also have this model name patterns and suggest fixes.")
+    ] = None,
+    max_cost: o.MaxCost = None,
+    force: o.Force = False,
+    store: o.StoreFolder = None,
+    json: o.Json = False,
+) -> None:
+    """Show what keeps going wrong across a run. It is free, unless a model is named."""
+    from traceqa.batch.patterns import groups, name_patterns, named_patterns
+    from traceqa.cli.output import err, out, print_json, print_table
+    from traceqa.cli.views import indented
+    from traceqa.settings import RULES
+    from traceqa.store.store import Store
+
+    settings, is_paid = o.settings_from(context), model not in (None, RULES)
+    with Store(settings.store) as opened:
+        run_id = opened.run(run).run_id
+        found = groups(opened, run_id, list(opened.analyses(run_id)))
+        analysis = name_patterns(opened, run_id, settings, force) if is_paid else opened.patterns(run_id)
+    for pattern in named_patterns(analysis):
+        if json:
+            evidence = [piece.model_dump() for piece in pattern.evidence]
+            print_json({"by": "model", "count": len(pattern.traces)} | asdict(pattern) | {"evidence": evidence})
+        else:
+            indented(out, f"{pattern.name} ({count(len(pattern.traces), 'trace')})", 0, "bold")
+            indented(out, f"{pattern.description}\nFix: {pattern.suggested_fix}")
+            for piece in pattern.evidence[:_SHOWN]:
+                indented(out, f"{piece.trace_id}: {one_line(piece.quote, 120)}", style="dim")
+            out.print()
+    if json:
+        for group in found:
+            print_json({"count": len(group.traces)} | asdict(group))
+    elif not found:
+        out.print(f"Run {run_id} has no findings and no errors.")
+    for by in () if json else ("cause", "message", "task"):
+        if chosen := [group for group in found if group.by == by][:_SHOWN]:
+            rows = ([len(g.traces), one_line(g.name, 110), one_line(", ".join(g.traces[:5]), 60)] for g in chosen)
+            print_table(["traces", f"by {by}", "such as"], rows)
+            out.print()
+    if is_paid and analysis:
+        ending = f"cost {dollars(analysis.cost_usd)}" if analysis.verdict else f"has no verdict. {analysis.detail}"
+        indented(err, f"The model's analysis, {analysis.analysis_id}, {ending}", 0, "dim")
+        raise Exit(0 if analysis.verdict else 3)
