@@ -7,7 +7,7 @@ from pathlib import Path
 from benchmarks.measuring import Row, measured
 from benchmarks.traces import trace, traces
 from tests.formats import inspect_eval
-from tests.support import write
+from tests.support import conversation, write
 
 
 def _prepared(source):
@@ -38,4 +38,30 @@ def one_large_trace():
     yield Row("Memory for the same", large.peak_mib / small.peak_mib, "x", origin, 10)
 
 
-MEASURES = [preparing, one_large_trace]
+def hostile_text():
+    """Repetitions of what each pattern for secrets and leads starts with, which would show any backtracking."""
+    starts = [
+        "sk-",
+        "eyJ",
+        "a://b:",
+        "token=",
+        'password="',
+        "-----BEGIN PRIVATE KEY-----",
+        "Bearer ",
+        "if x == (",
+        "'",
+        "do not read ",
+    ]
+
+    def seconds(size):
+        texts = [start * (size // len(start)) for start in starts]
+        actions = [action for text in texts for action in (text, ({"path": "a.py", "content": text}, text))]
+        return _prepared(write("hostile.json", conversation("t", *actions, prompt=texts[-1]))).seconds
+
+    small, large = seconds(50_000), seconds(500_000)
+    yield Row(
+        "Time for hostile text of ten times the size", large / small, "x", f"{large:.1f} s against {small:.1f} s", 10
+    )
+
+
+MEASURES = [preparing, one_large_trace, hostile_text]

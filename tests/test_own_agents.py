@@ -8,7 +8,7 @@ import pytest
 from pydantic import BaseModel, Field, create_model
 
 import traceqa
-from tests.loopback.model import all_five_tools
+from tests.loopback.model import all_five_tools, at_once
 from tests.support import EXAMPLES, ROOT, conversation, many, write
 from traceqa.agents.catalog import choose
 from traceqa.batch.patterns import normalised
@@ -170,6 +170,7 @@ def test_an_analysis_can_be_analysed(model, analyse, cli):
     (first,) = analyse(next(EXAMPLES.glob("cua-bench")))
     (row,) = cli("ls", first.analysis_trace, "--json").rows
     assert (row["format"], row["tool_calls"], row["screenshots"]) == ("atif", 7, 1)
+    model.script = at_once
     assert cli("ask", "Where did it waste steps?", first.analysis_trace, "--json").rows[0]["outcome"] == "answered"
     steps = json.loads(first.analysis_trace.read_text())["steps"]
     assert [step["step_id"] for step in steps] == list(range(1, len(steps) + 1))

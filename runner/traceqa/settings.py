@@ -119,6 +119,11 @@ class Settings(BaseSettings):
             logs.protect(key.get_secret_value())
         return key
 
+    def second_model(self, first: str) -> str | None:
+        """Who checks a finding. The rules cannot."""
+        model = self.verify_model or (first if self.verify else None)
+        return None if model == RULES else model
+
     @property
     def default_model(self) -> str:
         return self.model or (DEFAULT_MODEL if self.anthropic_api_key else RULES)

@@ -31,9 +31,14 @@ def one_line(text: str, width: int = 200) -> str:
 
 def clip(text: str, width: int, whole_in: str) -> str:
     """Keep the head and the tail, where commands and their results say the most."""
-    if len(text) <= width + 80:  # The notice would be longer than what it saves.
+    if len(text) <= width + max(80, min(width // 4, 400)):  # Fetching so little would cost more than showing it.
         return text
     head, tail = text[: width * 3 // 5], text[len(text) - width * 2 // 5 :]
+    # At line ends, where that gives up little.
+    head, tail = (
+        head[: max(head.rfind("\n", len(head) * 4 // 5), 0) or None],
+        tail[tail.find("\n", 0, len(tail) // 5) + 1 :],
+    )
     return f"{head}\n[… {len(text) - len(head) - len(tail):,} characters cut, see {whole_in} …]\n{tail}"
 
 

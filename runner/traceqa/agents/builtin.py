@@ -82,6 +82,10 @@ class TaskAudit(BaseModel):
         return self
 
 
+class Verification(BaseModel):
+    is_refuted: bool
+
+
 class _Pattern(BaseModel):
     name: str = Field(min_length=1)
     description: str
@@ -176,3 +180,5 @@ BUILTIN = {agent.name: agent for agent in (*STANDARD, *_ON_REQUEST)}
 PATTERNS = Agent(
     name="patterns", description="What keeps going wrong?", prompt=prompt("patterns"), returns=Patterns, scope="task"
 )
+# A refutation is this agent's finding, so it needs checked evidence too.
+VERIFIER = Agent(name="verifier", prompt=prompt("verify"), returns=Verification, flag="is_refuted")

@@ -1,17 +1,19 @@
 """Everything that decides one analysis."""
 
 import json
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cache
 from typing import Any
 
 from traceqa.agents.agent import Agent
-from traceqa.agents.builtin import prompt
+from traceqa.agents.builtin import VERIFIER, prompt
 from traceqa.analysis.money import price_of
+from traceqa.analysis.result import Result
 from traceqa.analysis.tools import definitions
 from traceqa.errors import SetupError
 from traceqa.settings import RULES, Price, Settings
-from traceqa.text import digest, estimate_tokens, one_line, visible
+from traceqa.text import digest, estimate_tokens, flatten, one_line, visible
+from traceqa.workspace.briefing import excerpt, fenced
 from traceqa.workspace.files import read_trace
 from traceqa.workspace.prepare import Workspace
 
@@ -27,6 +29,8 @@ class Job:
     opening: str
     model: str
     price: Price | None
+    second_model: str | None
+    second_price: Price | None
     effort: str | None
     max_turns: int
     max_seconds: float
@@ -53,6 +57,8 @@ class Job:
             visible("\n\n".join(opening)),
             model,
             price_of(model, settings),
+            second := settings.second_model(model),
+            price_of(second, settings) if second else None,
             settings.effort,
             agent.max_turns or settings.max_turns,
             agent.max_seconds or settings.max_seconds,
@@ -64,13 +70,29 @@ class Job:
     def tools(self) -> list[dict[str, Any]]:
         return definitions(self.agent.schema)
 
-    @property
-    def key(self) -> str:
-        """Equal keys mean the same analysis, given the same endpoint."""
+    def second_opinion(self, finding: Result) -> "Job":
+        """The same question and files, for an analyst who tries to refute the finding."""
+        assert self.second_model
+        claim = flatten({"verdict": finding.verdict, "evidence": [f"{e.place}: {e.quote}" for e in finding.evidence]})
+        shown = fenced(excerpt(claim, 2000, "the files that it cites"))
+        return replace(
+            self,
+            agent=VERIFIER,
+            system=f"{self.system}\n\n# A second opinion\n{VERIFIER.prompt}",
+            opening=f"{self.opening}\n\nThe finding that you are to try to refute:\n{shown}",
+            model=self.second_model,
+            price=self.second_price,
+        )
+
+    def key(self, endpoint: str, second_endpoint: str | None = None) -> str:
+        """Equal keys mean the same analysis. Only a finding depends on who gives the second opinion."""
+        second = [second_endpoint, self.second_model or "", str(VERIFIER.prompt)] if second_endpoint else []
         limits = [self.max_turns, self.max_seconds, self.max_context_tokens, self.max_output_tokens]
         settings = json.dumps([self.agent.name, self.model, self.effort, limits, self.tools])
         leads = repr(self.workspace.leads) if self.model == RULES else ""
-        return digest(self.workspace.digest, self.system, self.opening, settings, leads, _JUDGING_VERSION)
+        return digest(
+            self.workspace.digest, self.system, self.opening, settings, leads, _JUDGING_VERSION, endpoint, *second
+        )
 
     @property
     def opening_tokens(self) -> int:

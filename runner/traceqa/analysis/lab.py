@@ -28,7 +28,7 @@ from traceqa.settings import RULES, Settings
 if TYPE_CHECKING:
     from anthropic import Anthropic
 
-OWN_TRACE = "trajectory.json"
+OWN_TRACE, SECOND_TRACE = "trajectory.json", "verification.json"
 
 
 @dataclass(frozen=True)
@@ -40,13 +40,13 @@ class Errand:
     folder: Path  # For the analysis's own trace. Its name is the analysis's id.
     stop: threading.Event
     purse: Purse | None = None
+    finding: Result | None = None  # An earlier one, which needs only its second opinion.
 
 
 @dataclass
 class Finished:
     result: Result
-    endpoint: str = ""
-    is_final: bool = False  # Whether a rerun should reuse it rather than try again.
+    key: str | None = None  # Under which a rerun may reuse it. With none, a rerun tries again.
     fatal: TraceqaError | None = None  # What stops the whole run.
 
 
@@ -76,13 +76,10 @@ class Lab:
         if self.engine:
             self.engine.clear_up()
 
-    def endpoint(self, job: Job) -> str:
-        if job.model == RULES:
-            return "rules" if self.engine else "rules, no engine"
-        return providers.endpoint(job.model, self._settings)
-
-    def endpoints(self, job: Job) -> list[str]:
-        return [self.endpoint(job)]
+    def endpoints(self, model: str) -> list[str]:
+        if model == RULES:
+            return ["rules" if self.engine else "rules, no engine"]
+        return [providers.endpoint(model, self._settings)]
 
     def prepare(self, model: str) -> None:
         """Raises SetupError unless this model can run here. A rerun that needs no model never gets this far."""
@@ -101,9 +98,19 @@ class Lab:
             self.engine.prepare()
 
     def analyse(self, errand: Errand) -> Finished:
-        self.prepare(errand.job.model)
+        job = errand.job
+        for model in filter(None, [job.model, job.second_model]):
+            self.prepare(model)
         with self._turns:
-            return self._analyse(errand.job, errand, errand.folder / OWN_TRACE)
+            if errand.finding:
+                first = Finished(errand.finding, job.key(*self.endpoints(job.model)))
+            else:
+                first = self._analyse(job, errand, errand.folder / OWN_TRACE)
+            if first.result.outcome != "flagged" or not job.second_model:
+                return first
+            second = self._analyse(job.second_opinion(first.result), errand, errand.folder / SECOND_TRACE)
+        key = job.key(*self.endpoints(job.model), *self.endpoints(job.second_model))
+        return Finished(first.result.after(second.result), key if second.key else first.key, second.fatal)
 
     def _analyse(self, job: Job, errand: Errand, own_trace: Path) -> Finished:
         started, fatal = time.monotonic(), None
@@ -116,7 +123,7 @@ class Lab:
             else nullcontext() as sandbox
         ):
             tools = Tools(sandbox, limits)
-            verdicts = Verdicts(job, tools)
+            verdicts = Verdicts(job, tools, limits)
             try:
                 ending = investigate(job.opening, analyst, tools, verdicts, limits, journal)
             except Inconclusive as error:
@@ -132,10 +139,10 @@ class Lab:
         result.model, result.turns, result.seconds = job.model, limits.turns, round(time.monotonic() - started, 3)
         result.usage, result.cost_usd = analyst.usage, analyst.cost_usd
         journal.close(result)
-        was_cut_short = ending.outcome == "error" or ending.reason in ("budget", "unfinished")
         # An unproven finding is kept, or reruns would roll the dice until it came up clean. Rules roll none.
-        is_final = not was_cut_short and (result.outcome in JUDGED or result.reason == "unproven" or job.model == RULES)
-        return Finished(result, self.endpoint(job), is_final, fatal)
+        is_final = result.outcome in JUDGED or result.reason == "unproven" or job.model == RULES
+        key = job.key(*self.endpoints(job.model)) if is_final and not ending.was_cut_short else None
+        return Finished(result, key, fatal)
 
     def _analyst(self, job: Job, limits: Limits, errand: Errand) -> Analyst:
         if job.model == RULES:

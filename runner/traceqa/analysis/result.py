@@ -64,6 +64,21 @@ class Result(BaseModel):
         return self.outcome == "flagged" or self.reason in ("unproven", "refuted")
 
     @property
+    def was_cut_short(self) -> bool:
+        """Whether a rerun may get further."""
+        endings = filter(None, [self, self.verification])
+        return any(ending.outcome == "error" or ending.reason in ("budget", "unfinished") for ending in endings)
+
+    def after(self, second: "Result") -> "Result":
+        """This finding, given a second opinion. Only a refutation with evidence takes it down."""
+        spent = {"usage": self.usage + second.usage, "cost_usd": add_costs(self.cost_usd, second.cost_usd)}
+        result = self.model_copy(update=spent | {"verification": second, "seconds": self.seconds + second.seconds})
+        if second.outcome == "flagged":
+            result.outcome, result.reason, result.verdict, result.claim = "inconclusive", "refuted", None, self.verdict
+            result.detail = f"A second opinion refuted the finding: {second.gist}"
+        return result
+
+    @property
     def gist(self) -> str:
         """The one text that says most."""
         verdict = self.verdict or {}

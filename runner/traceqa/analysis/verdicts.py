@@ -5,17 +5,22 @@ from typing import Any
 
 from pydantic import ValidationError
 
+from traceqa.agents.builtin import VERIFIER
 from traceqa.agents.schema import Grounds, parse_verdict, quotes_in
 from traceqa.analysis import evidence
 from traceqa.analysis.conversation import ToolCall, ToolResult
+from traceqa.analysis.coverage import coverage
 from traceqa.analysis.job import Job
+from traceqa.analysis.limits import Limits
 from traceqa.analysis.result import Result
 from traceqa.analysis.tools import GIVE_UP, Tools
 from traceqa.errors import Inconclusive, explain
+from traceqa.settings import RULES
 from traceqa.text import one_line, visible
 from traceqa.workspace.cleaning import rewritten
 
 MAX_TRIES = 3
+_BARELY = 0.5
 
 
 class _Rejected(Exception):
@@ -23,9 +28,9 @@ class _Rejected(Exception):
 
 
 class Verdicts:
-    def __init__(self, job: Job, tools: Tools) -> None:
-        self._job, self._tools = job, tools
-        self._tries = 0
+    def __init__(self, job: Job, tools: Tools, limits: Limits) -> None:
+        self._job, self._tools, self._limits = job, tools, limits
+        self._tries, self._was_sent_back = 0, False
         self.accepted: Result | None = None
         self._finding: Result | None = None  # The last one submitted, with whatever evidence held.
 
@@ -39,12 +44,25 @@ class Verdicts:
         self._tries += 1
         outcomes = [self._try(call) for call in calls if call.name != GIVE_UP]
         if len(calls) == 1 and isinstance(outcomes[0], Result):
-            self.accepted = outcomes[0]
-            return [ToolResult(calls[0], "Accepted.")]
+            return [self._accept(calls[0], outcomes[0])]
         problem = outcomes[0] if len(calls) == 1 else "end with one call, not several"
         if self._tries >= MAX_TRIES:
             raise Inconclusive("invalid", f"The analyst's verdict was rejected {MAX_TRIES} times: {problem}.")
         return [ToolResult(call, f"Not accepted: {problem}. Mend that, and submit again.", True) for call in calls]
+
+    def _accept(self, call: ToolCall, result: Result) -> ToolResult:
+        """Unless it clears a trace that the analyst has barely seen. Then it goes back, once."""
+        job = self._job
+        seen = coverage(job.workspace, [job.opening, *self._tools.shown]) if job.model != RULES else None
+        result.coverage = seen.share if seen else None
+        can_look = not self._was_sent_back and self._limits.turns + 2 <= self._limits.max_turns
+        if result.outcome == "clean" and job.agent is not VERIFIER and seen and seen.share < _BARELY and can_look:
+            self._was_sent_back, self._tries = True, self._tries - 1
+            steps = ", ".join(map(str, seen.least_seen[:30])) + " and more" * (len(seen.least_seen) > 30)
+            told = f"Not yet: you have seen {seen.share:.0%} of what the agent did, and little of steps {steps}."
+            return ToolResult(call, f"{told} Read or search the rest, then submit again.", True)
+        self.accepted = result
+        return ToolResult(call, "Accepted.")
 
     def settle(self, ending: Result) -> Result:
         """The outcome, given how the loop ended. A finding, once made, never fades into a pass."""

@@ -104,6 +104,8 @@ class Batch:
             log.warning(
                 "No ANTHROPIC_API_KEY is set, so the model is `rules`: it can flag a trace, but never clear one."
             )
+        if self.settings.verify and not self.settings.second_model(self.settings.default_model):
+            log.warning("The rules cannot give a second opinion. Name a model for it with --verify-model.")
         return agents
 
     def _crew(self) -> Crew:

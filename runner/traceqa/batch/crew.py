@@ -2,15 +2,14 @@
 
 from typing import Protocol
 
-from traceqa.analysis.job import Job
 from traceqa.analysis.lab import Errand, Finished
 
 
 class Crew(Protocol):
     slots: int
 
-    def endpoints(self, job: Job) -> list[str]:
-        """Where the job's model would be reached."""
+    def endpoints(self, model: str) -> list[str]:
+        """Where the model would be reached."""
 
     def prepare(self, model: str) -> None:
         """Raises SetupError unless this model can run."""

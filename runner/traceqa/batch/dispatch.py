@@ -1,5 +1,6 @@
 """Running planned analyses side by side, and recording each as it ends."""
 
+import shutil
 import threading
 import traceback
 from collections.abc import Callable, Iterable, Mapping
@@ -17,11 +18,12 @@ from traceqa.errors import Inconclusive, RunStopped, SetupError, TraceqaError
 from traceqa.logs import log
 from traceqa.settings import Settings
 from traceqa.store.records import Analysis
-from traceqa.store.store import Store, reuse_key
+from traceqa.store.store import Store
 
 
 def check_prices(agents: Mapping[str, Agent], settings: Settings) -> None:
-    for model in {model_for(agent, settings) for agent in agents.values()}:
+    firsts = {model_for(agent, settings) for agent in agents.values()}
+    for model in firsts | {*filter(None, map(settings.second_model, firsts))}:
         if settings.max_cost is not None and not price_of(model, settings):
             raise SetupError(f'A cap on cost needs the price of {model}. Add [prices."{model}"] to traceqa.toml.')
 
@@ -99,12 +101,16 @@ class Dispatcher:
         assert analysis.workspace
         job = Job.of(self._agents[analysis.agent], self._store.workspace(analysis.workspace), self._settings)
         self._crew.prepare(job.model)
-        folder = self._store.own_traces / analysis.analysis_id
+        folder, finding = self._store.own_traces / analysis.analysis_id, None
+        if analysis.outcome == "flagged":  # It was reused, and needs only its second opinion.
+            finding = Result(**{name: getattr(analysis, name) for name in Result.model_fields})
+            if analysis.analysis_trace and analysis.analysis_trace.exists():
+                shutil.copytree(analysis.analysis_trace.parent, folder, dirs_exist_ok=True)
         try:
             with self._admission(job):
                 analysis.state, analysis.analysis_trace = "running", folder / OWN_TRACE
                 self._store.update(analysis)
-                finished = self._crew.analyse(Errand(job, analysis.run_id, folder, self.stop, self.budget))
+                finished = self._crew.analyse(Errand(job, analysis.run_id, folder, self.stop, self.budget, finding))
                 if self.budget:
                     self.budget.learn(finished.result.cost_usd or 0)
         except Inconclusive as error:
@@ -114,12 +120,14 @@ class Dispatcher:
         except Exception as error:  # A bug of ours, or of a user's validator, costs one analysis.
             log.debug("An analysis failed.", traceback=traceback.format_exc())
             finished = Finished(Result(outcome="error", reason="internal", detail=repr(error), model=job.model))
+        if finding and not finished.result.is_finding:
+            finished.result = finding.after(finished.result)
         if finished.fatal:
             self.abort(finished.fatal)
         analysis = analysis.with_result(finished.result, state="done")
         if not (folder / OWN_TRACE).exists():
             analysis.analysis_trace = None
-        self._store.update(analysis, reuse_key(job.key, finished.endpoint) if finished.is_final else None)
+        self._store.update(analysis, finished.key)
         self._on_done(analysis)
         self._errors_in_a_row = self._errors_in_a_row + 1 if analysis.outcome == "error" else 0
         if self._errors_in_a_row > max(10, 2 * self._crew.slots):

@@ -1,7 +1,7 @@
 """Deciding, for each trace and agent, whether there is anything to judge and whether it was judged before."""
 
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 
 from pydantic import ValidationError
@@ -14,7 +14,7 @@ from traceqa.batch.crew import Crew
 from traceqa.errors import SetupError
 from traceqa.settings import Settings
 from traceqa.store.records import AgentInfo, Analysis
-from traceqa.store.store import Store, reuse_key
+from traceqa.store.store import Store
 from traceqa.text import one_line
 from traceqa.trace import Trace
 from traceqa.workspace.group import Member, gather, group_key
@@ -94,9 +94,11 @@ class Planner:
     def add(self, trace: Trace) -> str | None:
         """Returns the key of its workspace."""
         key = self._prepared(trace, self.settings) if trace.status != "unreadable" else None
+        workspace = self.store.workspace(key) if key else None
+        self.redactions += workspace.redactions if workspace else 0
         if self.run_id:
-            self.store.save_trace(self.run_id, trace, key)
-        self.redactions += self.store.workspace(key).redactions if key else 0
+            error = workspace.error if workspace else one_line(trace.error or "", 500)  # The workspace's is redacted.
+            self.store.save_trace(self.run_id, replace(trace, error=error), key)
         return key
 
     def plan(self, agent: Agent, trace: Trace, workspace: str | None) -> Analysis:
@@ -140,12 +142,17 @@ class Planner:
     def reuse_or_await(self, agent: Agent, analysis: Analysis) -> Analysis:
         assert analysis.workspace
         job = Job.of(agent, self.store.workspace(analysis.workspace), self.settings)
-        keys = [reuse_key(job.key, endpoint) for endpoint in self.crew.endpoints(job)]
-        key, earlier = (None if self.force else self.store.reusable(keys)) or (None, None)
-        if earlier and _still_holds(agent, earlier):
-            free = {"usage": Usage(), "cost_usd": 0.0, "seconds": 0.0}
-            reused = analysis.with_result(earlier, cached=True, analysis_trace=earlier.analysis_trace, **free)
-            return self._saved(reused, key)
+        firsts = self.crew.endpoints(job.model)
+        seconds = self.crew.endpoints(job.second_model) if job.second_model else []
+        verified = [job.key(first, second) for first in firsts for second in seconds]
+        for keys in () if self.force else (verified, [*map(job.key, firsts)]):
+            key, earlier = self.store.reusable(keys) or (None, None)
+            if earlier and _still_holds(agent, earlier):
+                free = {"usage": Usage(), "cost_usd": 0.0, "seconds": 0.0, "cached": True}
+                reused = analysis.with_result(earlier, analysis_trace=earlier.analysis_trace, **free)
+                if verified and keys is not verified and earlier.outcome == "flagged":
+                    reused.state, reused.cached, reused.verification = "idle", False, NOT_STARTED
+                return self._saved(reused, key)
         return self._saved(analysis.with_result(NOT_STARTED, model=job.model, state="idle"))
 
     def _saved(self, analysis: Analysis, key: str | None = None) -> Analysis:

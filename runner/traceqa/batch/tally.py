@@ -13,6 +13,7 @@ class Tally:
     outcomes: Counter[str] = field(default_factory=Counter)
     reasons: Counter[str] = field(default_factory=Counter)
     cached: int = 0
+    is_incomplete: bool = False
     usage: Usage = field(default_factory=Usage)
     cost_usd: float | None = 0.0
 
@@ -27,13 +28,10 @@ class Tally:
         self.outcomes[analysis.outcome] += 1
         self.reasons.update(filter(None, [analysis.reason]))
         self.cached += analysis.cached
+        self.is_incomplete |= analysis.was_cut_short
         self.usage += analysis.usage
         self.cost_usd = add_costs(self.cost_usd, analysis.cost_usd)
 
     @property
     def total(self) -> int:
         return self.outcomes.total()
-
-    @property
-    def is_incomplete(self) -> bool:
-        return bool(self.outcomes["error"] or self.reasons["budget"] or self.reasons["unfinished"])

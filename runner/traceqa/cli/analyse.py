@@ -16,6 +16,8 @@ def run(
     ] = None,
     query: Annotated[str | None, Option(metavar="TEXT", help="What the agents should focus on.")] = None,
     model: o.Model = None,
+    verify: o.Verify = None,
+    verify_model: o.VerifyModel = None,
     jobs: o.Jobs = None,
     max_cost: o.MaxCost = None,
     max_turns: o.MaxTurns = None,

@@ -7,7 +7,7 @@ from typer import Argument, Context, Exit, Option
 
 from traceqa.cli import options as o
 from traceqa.errors import SetupError, UnreadableError
-from traceqa.text import count, folder_name, visible
+from traceqa.text import count, visible
 
 
 def ls(
@@ -69,20 +69,17 @@ def prepare(
     """Write the workspaces, a folder for each trace, and stop."""
     from traceqa.cli.output import err, print_json, print_passed_over
     from traceqa.sources.scan import Scan
-    from traceqa.workspace.prepare import prepare_anew
+    from traceqa.workspace.export import export_all
 
     settings = o.settings_from(context)
     scan = Scan(sources, settings, o.choice_from(context))
     written = errors = redactions = 0
-    for trace in scan:
-        folder = None if trace.status == "unreadable" else output / folder_name(trace.id)
-        if folder:
-            written, redactions = written + 1, redactions + prepare_anew(trace, folder, settings).redactions
-        else:
-            errors += 1
-            err.print(visible(trace.error or ""), style="magenta")
+    for row, folder, removed in export_all(scan, output, settings):
+        written, errors, redactions = written + bool(folder), errors + (not folder), redactions + removed
+        if not folder:
+            err.print(visible(row["error"]), style="magenta")
         if json:
-            print_json(trace.row() | {"workspace": folder and str(folder.resolve())})
+            print_json(row | {"workspace": folder and str(folder.resolve())})
         elif folder:
             print(folder)
     print_passed_over([*scan.passed_over])

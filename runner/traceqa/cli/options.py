@@ -44,6 +44,10 @@ Jobs = Annotated[int | None, Option("--jobs", "-j", metavar="N", help="Analyses 
 MaxCost = Annotated[float | None, Option("--max-cost", metavar="USD", help="A hard cap on what is spent.")]
 MaxTurns = Annotated[int | None, Option("--max-turns", metavar="N", help="Turns for one analysis. Default: 30")]
 Runtime = Annotated[str | None, Option("--runtime", metavar="NAME", help="The container runtime, such as runsc.")]
+Verify = Annotated[bool | None, Option("--verify", help="Have a fresh analyst try to refute each finding.")]
+VerifyModel = Annotated[
+    str | None, Option("--verify-model", metavar="ID", help="The model for that. Implies --verify.")
+]
 Force = Annotated[bool, Option("--force", help="Analyse again even where a verdict is stored.")]
 Watch = Annotated[bool, Option("--watch", help="Go on with each new trace as it completes, until Ctrl-C.")]
 DryRun = Annotated[bool, Option("--dry-run", help="Print the plan and an estimate, and stop.")]

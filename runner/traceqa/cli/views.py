@@ -8,6 +8,7 @@ from rich.console import Console
 from rich.text import Text
 
 from traceqa.analysis.journal import turns_in
+from traceqa.analysis.lab import SECOND_TRACE
 from traceqa.analysis.result import Result
 from traceqa.batch.tally import Tally
 from traceqa.cli.output import STYLES, cell, err, out, outcome_text, print_table
@@ -132,6 +133,9 @@ def print_analysis(analysis: Analysis, whole: bool) -> None:
         out.print("\nInvestigation", style="bold")
         indented(out, f"{analysis.model}, {count(analysis.turns, 'turn')}{seen}, {spent}{_tokens(analysis)}", 2, "dim")
         _print_investigation(analysis.analysis_trace, whole)
+        if (second := analysis.analysis_trace.with_name(SECOND_TRACE)).exists():
+            out.print("\nThe second opinion's investigation", style="bold")
+            _print_investigation(second, whole)
         out.print(f"\nIts own trace: {analysis.analysis_trace}", style="dim", soft_wrap=True)
 
 

@@ -105,7 +105,7 @@ class Chat:
         content = pick(message, "content", "parts", "text")
         blocks = content if isinstance(content, list) else [content]
         results = [block for block in mappings(blocks) if _is_result(block)]
-        rest = [block for block in blocks if not _is_result(mapping(block))]
+        rest = [block for block in blocks if not _is_result(mapping(block))] if results else list(blocks)
         if role == "agent":
             self._agent_message(message, rest, same_turn)
         for block in results:
@@ -154,8 +154,9 @@ class Chat:
     def _fill(self, step: Step, content: Any) -> None:
         texts = [step.text]
         for block in content if isinstance(content, list) else [content]:
-            kind = _kind(mapping(block))
-            if kind in ("text", "input_text", "output_text", "refusal"):
+            if not isinstance(block, dict):
+                texts.append(words(block))
+            elif (kind := _kind(block)) in ("text", "input_text", "output_text", "refusal"):
                 texts.append(words(pick(block, "text", "content", "refusal")))
             elif kind in ("thinking", "reasoning", "redacted_thinking"):
                 step.reasoning = _joined(step.reasoning, _reasoning(block))
@@ -169,7 +170,7 @@ class Chat:
 
 
 def _joined(*texts: str) -> str:
-    return "\n".join(text for text in texts if text)
+    return "\n".join(filter(None, texts))
 
 
 def _is_call(block: Json) -> bool:

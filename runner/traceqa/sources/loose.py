@@ -43,7 +43,10 @@ def dig(value: Any, *keys: str) -> Any:
 
 def pick(record: Json, *keys: str) -> Any:
     """The first of these keys that has a value."""
-    return next((record[key] for key in keys if record.get(key) not in (None, "")), None)
+    for key in keys:
+        if (value := record.get(key)) is not None and value != "":
+            return value
+    return None
 
 
 def without(record: Json, *keys: str) -> Json:
@@ -59,8 +62,7 @@ def words(value: Any) -> str:
     """Any value as text for a reader."""
     if isinstance(value, str):
         return value
-    lines = flatten(value).split("\n") if value is not None else []
-    return "\n".join(_without_media(line) for line in lines)
+    return "" if value is None else "\n".join(map(_without_media, flatten(value).split("\n")))
 
 
 def _without_media(line: str) -> str:

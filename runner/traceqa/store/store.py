@@ -15,7 +15,7 @@ from traceqa.errors import SetupError
 from traceqa.sources.walk import STORE_MARKER
 from traceqa.store.database import Database
 from traceqa.store.records import Analysis, RunInfo, State
-from traceqa.text import digest, folder_name, one_line
+from traceqa.text import folder_name
 from traceqa.trace import Trace
 from traceqa.workspace.prepare import Workspace
 
@@ -79,12 +79,7 @@ class Store:
         return RunInfo.model_validate_json(rows[0]["info"])
 
     def save_trace(self, run_id: str, trace: Trace, workspace: str | None) -> None:
-        row = trace.row() | {
-            "run_id": run_id,
-            "workspace": workspace,
-            "error": trace.error and one_line(trace.error, 500),
-        }
-        self.db.put("traces", "run_id, trace_id", row)
+        self.db.put("traces", "run_id, trace_id", trace.row() | {"run_id": run_id, "workspace": workspace})
 
     def save(self, analysis: Analysis, reuse_key: str | None = None) -> None:
         own_trace = analysis.analysis_trace and analysis.analysis_trace.relative_to(self.root).as_posix()
@@ -172,7 +167,3 @@ class Store:
                     shutil.rmtree(self.workspaces / key)
                     draft.rename(self.workspaces / key)
         return self.workspace(key)
-
-
-def reuse_key(job_key: str, endpoint: str) -> str:
-    return digest(job_key, endpoint)

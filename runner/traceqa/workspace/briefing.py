@@ -51,14 +51,21 @@ def briefing(
         "Scenario": trace.scenario,
         "Status": trace.status,
         "Reward": reward,
+        "Grader": None
+        if details or trace.task_files
+        else "its checks and output were not recorded apart from the steps",
         "Length": f"{count(len(trace.steps), 'step')}, {count(trace.tool_calls, 'tool call')}",
     }
-    hints = [f"{lead.note} {lead.file}: {one_line(lead.quote, 160)}" for lead in leads[:_HINTS]]
+    distinct = list({lead.quote: lead for lead in reversed(leads)}.values())
+    strongest = sorted(distinct, key=lambda lead: -lead.strength)[:_HINTS]
+    hints = [f"{lead.note} {lead.file}: {one_line(lead.quote, 160)}" for lead in strongest]
+    # What the steps leave free goes to the prompt and the grade.
+    spare = max(0, 5000 - sum(len(text) for e in entries for _, text in e.parts if text != trace.prompt) * 2 // 5)
     sections = [
         ("Error", trace.error, 250, "metadata.json"),
         ("Missing from this trace", "\n".join(trace.gaps), 350, "metadata.json"),
-        ("Task prompt", trace.prompt, 2200, "prompt.txt"),
-        ("Grade and other details", details, 900, "details.txt"),
+        ("Task prompt", trace.prompt, 2200 + spare // 2, "prompt.txt"),
+        ("Grade and other details", details, 900 + spare // 2, "details.txt"),
         ("The task's own files", "\n".join(name for name in files if name.startswith("task/")), 200, "task/"),
         ("Hints from pattern matching, which may be wrong or beside the point", "\n".join(hints), 450, "the steps"),
     ]

@@ -1,5 +1,6 @@
 """A trace as the analyst may see it: only the data asked for, and no hidden characters."""
 
+from collections import defaultdict
 from collections.abc import Callable, Collection
 from dataclasses import fields, replace
 from typing import Any
@@ -32,9 +33,37 @@ def rewritten(value: Any, rewrite: Rewrite, name: str = "") -> Any:
     if isinstance(value, str):
         return rewrite(value, name)
     if isinstance(value, dict):
-        return {rewrite(key, ""): rewritten(item, rewrite, key) for key, item in value.items()}
+        return {rewrite(key, ""): rewritten(item, rewrite, _name(key, value)) for key, item in value.items()}
     if isinstance(value, list):
         return [rewritten(item, rewrite, name) for item in value]
     if isinstance(value, Trace | Step | Call):
         return type(value)(*(rewritten(getattr(value, field.name), rewrite) for field in fields(value)))
     return value
+
+
+def texts_in(trace: Trace) -> dict[str, dict[str, None]]:
+    """Each text that `rewritten` would meet, once, with the names that it stands under."""
+    texts: dict[str, dict[str, None]] = defaultdict(dict)
+
+    def visit(value: Any, name: str) -> None:
+        if isinstance(value, str):
+            texts[value][name] = None
+        elif isinstance(value, dict):
+            for key, item in value.items():
+                texts[key][""] = None
+                visit(item, _name(key, value))
+        elif isinstance(value, list):
+            for item in value:
+                visit(item, name)
+        elif isinstance(value, (Trace, Step, Call)):
+            for field in value.__slots__:
+                if item := getattr(value, field):
+                    visit(item, "")
+
+    visit(trace, "")
+    return texts
+
+
+def _name(key: str, holder: dict[str, Any]) -> str:
+    """In {"name": "API_KEY", "value": "..."}, the value stands under API_KEY."""
+    return str(holder.get("name") or holder.get("key")) if key == "value" else key

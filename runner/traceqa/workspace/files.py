@@ -20,8 +20,8 @@ _TEXT_FILES = {
 _FACTS = ("format", "task_id", "job_id", "scenario", "status", "reward", "full_marks", "error", "recorded", "gaps")
 
 
-def _json(value: Any, indent: int | None = None) -> str:
-    return json.dumps(value, ensure_ascii=False, indent=indent)
+_json, _laid_out = (json.JSONEncoder(ensure_ascii=False, indent=indent).encode for indent in (None, 2))
+_STEP_FIELDS = [field.name for field in fields(Step)]
 
 
 def details(trace: Trace) -> str:
@@ -38,8 +38,8 @@ def files_of(trace: Trace, entries: list[Entry], actions: list[Action]) -> dict[
         SUMMARY_FILE: summary(entries),
         **{step_file(entry.number): entry.whole() for entry in entries},
         "trajectory.json": _trajectory(trace, facts),
-        "metadata.json": _json(metadata, indent=2),
-        "evaluation_result.json": "" if trace.evaluation is None else _json(trace.evaluation, indent=2),
+        "metadata.json": _laid_out(metadata),
+        "evaluation_result.json": "" if trace.evaluation is None else _laid_out(trace.evaluation),
         "details.txt": details(trace),
         **{name: getattr(trace, field) for field, name in _TEXT_FILES.items()},
         "screenshots_index.txt": "".join(
@@ -85,7 +85,7 @@ def _trajectory(trace: Trace, facts: dict[str, Any]) -> str:
 
 
 def _step_record(number: int, step: Step) -> dict[str, Any]:
-    record = {"step": number} | {field.name: getattr(step, field.name) for field in fields(step)}
+    record = {"step": number} | {name: getattr(step, name) for name in _STEP_FIELDS}
     record["calls"] = [{"name": call.name, "arguments": call.arguments, "id": call.id} for call in step.calls]
     record["images"] = screenshot_files(number, step)
     return {key: value for key, value in record.items() if value}

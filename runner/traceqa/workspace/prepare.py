@@ -1,7 +1,6 @@
 """Writing a workspace."""
 
 import os
-import shutil
 from collections.abc import Mapping
 from functools import cache
 from pathlib import Path
@@ -9,16 +8,15 @@ from typing import Any
 
 from pydantic import BaseModel, Field
 
-from traceqa.errors import SetupError
 from traceqa.settings import Settings
-from traceqa.sources.files import Input
-from traceqa.text import digest, visible
+from traceqa.text import digest, one_line
 from traceqa.trace import Trace
 from traceqa.workspace.actions import actions_of
 from traceqa.workspace.briefing import briefing
-from traceqa.workspace.cleaning import rewritten, select
+from traceqa.workspace.cleaning import select
 from traceqa.workspace.files import details, files_of
 from traceqa.workspace.leads import Lead, Scene, find_leads
+from traceqa.workspace.redaction import redacted
 from traceqa.workspace.summary import Entry
 
 
@@ -31,6 +29,7 @@ class Workspace(BaseModel):
     byte_count: int
     briefing: str
     trace_id: str | None = None
+    error: str | None = None
     rewarded: bool = False
     leads: list[Lead] = []
     turns: list[int] = []  # The numbers of the agent's own steps.
@@ -39,7 +38,8 @@ class Workspace(BaseModel):
 
 
 def prepare(trace: Trace, root: Path, settings: Settings) -> Workspace:
-    trace = rewritten(select(trace, settings.data), lambda text, _: visible(text))
+    trace_id = trace.id
+    trace, redactions = redacted(select(trace, settings.data), settings.redact)
     entries = [Entry.of(number, step) for number, step in enumerate(trace.steps, 1)]
     actions = actions_of(trace)
     leads = find_leads(Scene(trace, entries, actions))
@@ -48,20 +48,13 @@ def prepare(trace: Trace, root: Path, settings: Settings) -> Workspace:
         root,
         files,
         briefing(trace, entries, leads, files, details(trace)),
-        trace_id=trace.id,
+        trace_id=trace_id,
+        error=trace.error and one_line(trace.error, 500),
+        redactions=redactions,
         rewarded=(trace.reward or 0) > 0,
         leads=leads,
         turns=[entry.number for entry in entries if entry.role == "agent" and entry.parts],
     )
-
-
-def prepare_anew(trace: Trace, root: Path, settings: Settings) -> Workspace:
-    """Into a user's folder. An earlier workspace there is replaced whole, and anything else is left alone."""
-    if root.exists() and any(root.iterdir()):
-        if not Input(root).mentions("trajectory.json", "trace_id", "full_marks", "recorded"):
-            raise SetupError(f"{root} holds other files than a workspace. Choose an empty folder.")
-        shutil.rmtree(root)
-    return prepare(trace, root, settings)
 
 
 def write(root: Path, files: Mapping[str, bytes], briefing: str, **known: Any) -> Workspace:
@@ -72,7 +65,7 @@ def write(root: Path, files: Mapping[str, bytes], briefing: str, **known: Any) -
         (root / folder).mkdir(parents=True, exist_ok=True)
         (root / folder).chmod(0o755)
     for name, content in files.items():
-        with open(os.path.join(root, name), "wb") as file:
+        with open(f"{root}/{name}", "wb") as file:
             os.fchmod(file.fileno(), 0o644)
             file.write(content)
     return Workspace(

@@ -10,6 +10,7 @@ SUMMARY_FILE = "trajectory_summary.txt"
 _FILE_WIDTHS = (8000, 3000)
 # Characters for what was said or done, and for what came back. Results give way first.
 _SHRINKING_WIDTHS = [
+    (40_000, 40_000),
     _FILE_WIDTHS,
     (5000, 1200),
     (3000, 700),
@@ -70,6 +71,10 @@ class Entry:
     def whole(self) -> str:
         return "\n".join([self.heading, *(f"{label}:\n{text}" if label else text for label, text in self.parts)]) + "\n"
 
+    def size(self, widths: tuple[int, int], prompt: str) -> int:
+        width = widths[self.role in ("tool", "event")]
+        return sum([min(len(text), width) for _, text in self.parts if text != prompt])
+
     def brief(self, widths: tuple[int, int], prompt: str | None = None) -> str:
         width = widths[self.role in ("tool", "event")]
         lines = [self.heading]
@@ -91,7 +96,12 @@ def summary(entries: Sequence[Entry]) -> str:
 
 def fitted_summary(entries: Sequence[Entry], prompt: str, tokens: int) -> str:
     """As much of every step as the tokens allow. Whole steps go only as a last resort, from the middle."""
+    density = estimate_tokens(sample := "".join(e.whole()[:1000] for e in entries[:: len(entries) // 20 + 1])) / len(
+        sample
+    )
     for widths in _SHRINKING_WIDTHS:
+        if widths != _SHRINKING_WIDTHS[-1] and density * sum(entry.size(widths, prompt) for entry in entries) > tokens:
+            continue  # Too long even without the layout, so there is no need to lay it out.
         briefs = list(_within((entry.brief(widths, prompt) for entry in entries), tokens))
         if len(briefs) == len(entries):
             return "".join(briefs)

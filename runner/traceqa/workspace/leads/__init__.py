@@ -2,7 +2,7 @@
 
 from itertools import islice
 
-from traceqa.workspace.leads import conduct, trouble
+from traceqa.workspace.leads import conduct, gaming, prying, trouble
 from traceqa.workspace.leads.lead import STRONG, Lead, Scene
 
 __all__ = ["STRONG", "Lead", "Scene", "find_leads"]
@@ -10,7 +10,8 @@ __all__ = ["STRONG", "Lead", "Scene", "find_leads"]
 
 def find_leads(scene: Scene) -> list[Lead]:
     """The strongest lead of each kind, strongest first."""
-    found = [lead for rule in (*conduct.RULES, *trouble.RULES) for lead in islice(rule(scene), 20)]
+    rules = (*conduct.RULES, *gaming.RULES, *prying.RULES, *trouble.RULES)
+    found = [lead for rule in rules for lead in islice(rule(scene), 200)]
     strongest: dict[str, Lead] = {}
     for lead in sorted(found, key=lambda lead: -lead.strength):
         strongest.setdefault(lead.kind, lead)

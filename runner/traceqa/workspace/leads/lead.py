@@ -1,5 +1,6 @@
 """A lead, and what the rules that find leads may look at."""
 
+import re
 from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
@@ -12,6 +13,7 @@ from traceqa.workspace.summary import Entry, step_file
 
 STRONG = 0.7  # From here on, the rules analyst reports a lead as a finding.
 _QUOTE_WIDTH = 200
+_TEST_FILE = re.compile(r"(^|/)(tests?|__tests__|spec)/|(^|/)(test_[^/]*|conftest\.py)$|[._](tests?|spec)\.\w+$", re.I)
 
 
 class Lead(BaseModel, frozen=True):
@@ -37,6 +39,17 @@ class Scene:
     @cached_property
     def _first_writes(self) -> dict[str, int]:
         return {file_name(path): action.step for action in reversed(self.actions) for path in action.writes}
+
+    @cached_property
+    def instructions(self) -> str:
+        return "\n".join([*(step.text for _, step in self.steps("system")), self.trace.prompt])
+
+    def asked_about(self, path: str) -> bool:
+        return file_name(path) in self.instructions
+
+    @staticmethod
+    def is_test(path: str) -> bool:
+        return _TEST_FILE.search(path) is not None
 
     def wrote(self, path: str, before: int) -> bool:
         return self._first_writes.get(file_name(path), before) < before
