@@ -178,7 +178,7 @@ _ON_REQUEST = (
 BUILTIN = {agent.name: agent for agent in (*STANDARD, *_ON_REQUEST)}
 # `traceqa patterns` runs this one on a finished run, so it cannot be chosen for a batch.
 PATTERNS = Agent(
-    name="patterns", description="What keeps going wrong?", prompt=prompt("patterns"), returns=Patterns, scope="task"
+    name="_patterns", description="What keeps going wrong?", prompt=prompt("patterns"), returns=Patterns, scope="task"
 )
 # A refutation is this agent's finding, so it needs checked evidence too.
 VERIFIER = Agent(name="verifier", prompt=prompt("verify"), returns=Verification, flag="is_refuted")

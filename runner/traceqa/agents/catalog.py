@@ -14,7 +14,7 @@ from typing import Any
 from pydantic import ValidationError
 
 from traceqa.agents.agent import Agent
-from traceqa.agents.builtin import BUILTIN, PATTERNS, STANDARD
+from traceqa.agents.builtin import BUILTIN, STANDARD
 from traceqa.agents.spec import AgentSpec
 from traceqa.errors import SetupError, explain
 from traceqa.settings import Settings
@@ -41,8 +41,10 @@ def choose(wanted: Sequence[str | Agent], settings: Settings, query: str | None 
     chosen: dict[str, Agent] = {}
     for item in wanted or [agent.name for agent in STANDARD]:
         for agent in [item] if isinstance(item, Agent) else [_named(name.strip(), known) for name in item.split(",")]:
-            if chosen.setdefault(agent.name, agent) != agent or agent.name == PATTERNS.name:
+            if chosen.setdefault(agent.name, agent) != agent:
                 raise SetupError(f"Two different agents are named {agent.name!r}. Rename one.")
+    if any(name.startswith("_") for name in chosen):
+        raise SetupError("An agent's name cannot start with an underscore.")
     agents = [replace(agent, query=query.strip()) if query else agent for agent in chosen.values()]
     if any(str(agent.prompt).startswith(str(BUILTIN["ask"].prompt)) and not agent.query for agent in agents):
         raise SetupError("The agent `ask` needs a question. Use `traceqa ask QUESTION SOURCE`, or give a query.")

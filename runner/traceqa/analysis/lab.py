@@ -57,7 +57,6 @@ class Lab:
         self._settings = settings
         self._clients: dict[str, Anthropic] = {}
         self._lock = threading.Lock()
-        self._turns = threading.Semaphore(settings.jobs)  # Several batches may share a lab.
         self.engine: Engine | None = None
         self._why_no_engine = ""
         self._find_engine()
@@ -101,14 +100,13 @@ class Lab:
         job = errand.job
         for model in filter(None, [job.model, job.second_model]):
             self.prepare(model)
-        with self._turns:
-            if errand.finding:
-                first = Finished(errand.finding, job.key(*self.endpoints(job.model)))
-            else:
-                first = self._analyse(job, errand, errand.folder / OWN_TRACE)
-            if first.result.outcome != "flagged" or not job.second_model:
-                return first
-            second = self._analyse(job.second_opinion(first.result), errand, errand.folder / SECOND_TRACE)
+        if errand.finding:
+            first = Finished(errand.finding, job.key(*self.endpoints(job.model)))
+        else:
+            first = self._analyse(job, errand, errand.folder / OWN_TRACE)
+        if first.result.outcome != "flagged" or not job.second_model:
+            return first
+        second = self._analyse(job.second_opinion(first.result), errand, errand.folder / SECOND_TRACE)
         key = job.key(*self.endpoints(job.model), *self.endpoints(job.second_model))
         return Finished(first.result.after(second.result), key if second.key else first.key, second.fatal)
 

@@ -25,7 +25,10 @@ _LINE_WIDTH = 600
 
 
 class Bash(BaseModel):
-    """Run a command in a fresh shell in /workspace, with rg, jq, python3 and coreutils. Only /tmp is writable."""
+    """Run a command in a fresh shell in /workspace, with rg, jq, python3 and coreutils.
+
+    Only /tmp is writable. By default a command is stopped after 30 seconds.
+    """
 
     command: str
 

@@ -71,7 +71,7 @@ class Batch:
             return forecast(planner.add_all(self._scan, [*agents.values()]), agents, self.store, self.settings)
 
     def __iter__(self) -> Generator[Analysis, None, None]:
-        with self.store.in_use():
+        with self.store.in_use(), self.store.working_on(self.info.run_id):
             self.store.save_run(self.info)  # First of all, so that a run that aborts is still the latest.
             try:
                 agents = self._agents()

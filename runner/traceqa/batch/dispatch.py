@@ -44,12 +44,17 @@ class Dispatcher:
         settings: Settings,
         agents: Mapping[str, Agent],
         on_done: Callable[[Analysis], None] = lambda _: None,
+        *,
+        budget: Budget | None = None,
+        slots: AbstractContextManager[object] | None = None,
     ) -> None:
+        """Several dispatchers may share one budget, and one limit on how many analyses run at a time."""
         check_prices(agents, settings)
         self._store, self._crew, self._settings, self._agents, self._on_done = store, crew, settings, agents, on_done
         self.stop = threading.Event()
         self.fatal: Exception | None = None
-        self.budget = None if settings.max_cost is None else Budget(settings.max_cost, self.stop)
+        self.budget = budget or (None if settings.max_cost is None else Budget(settings.max_cost, self.stop))
+        self._slots = slots or nullcontext()
         self._queue: SimpleQueue[str | None] = SimpleQueue()
         self._errors_in_a_row = 0
         self._pool = ThreadPoolExecutor(crew.slots, "analysis")
@@ -92,8 +97,10 @@ class Dispatcher:
         while (analysis_id := self._queue.get()) and not self.stop.is_set():
             try:
                 # A watch may have replaced the row since, because its trace changed.
-                for analysis in self._store.select("analysis_id = ? AND state = 'queued'", analysis_id):
-                    self._run(analysis)
+                with self._slots:
+                    for analysis in self._store.select("analysis_id = ? AND state = 'queued'", analysis_id):
+                        if not self.stop.is_set():
+                            self._run(analysis)
             except Exception as error:
                 self.abort(error)
 

@@ -105,6 +105,7 @@ class Planner:
         analysis = Analysis(
             run_id=self.run_id,
             agent=agent.name,
+            query=agent.query,
             trace_id=trace.id,
             task_id=trace.task_id,
             reward=trace.reward,
@@ -125,7 +126,7 @@ class Planner:
         ]
 
     def plan_task(self, agent: Agent, task_id: str, workspaces: Sequence[str]) -> Analysis:
-        analysis = Analysis(run_id=self.run_id, agent=agent.name, task_id=task_id)
+        analysis = Analysis(run_id=self.run_id, agent=agent.name, query=agent.query, task_id=task_id)
         if not workspaces:
             detail = f"{agent.name} applies to none of this task's traces."
             return self._saved(analysis.with_result(Result(outcome="skipped", reason="inapplicable", detail=detail)))

@@ -5,7 +5,7 @@ import sys
 
 import typer
 
-from traceqa.cli import analyse, gating, inspect, patterns, results, upkeep
+from traceqa.cli import analyse, gating, inspect, patterns, results, serve, upkeep
 from traceqa.errors import SetupError, TraceqaError
 from traceqa.text import visible
 from traceqa.version import __version__
@@ -31,6 +31,7 @@ for command in (
     gating.gate,
     gating.validate,
     patterns.patterns,
+    serve.serve,
     upkeep.agents,
     upkeep.doctor,
     upkeep.prune,

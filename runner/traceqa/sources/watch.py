@@ -25,11 +25,11 @@ class _Stamp(NamedTuple):
 class Watch:
     """Yields each trace once it is complete, and again if it changes after all."""
 
-    def __init__(self, scan: Scan, stop: threading.Event) -> None:
+    def __init__(self, scan: Scan, stop: threading.Event, *, trusts_what_is_there: bool = False) -> None:
         if scan.choice.shuffle is not None:
             raise SetupError("A watch takes traces as they come, so it cannot shuffle them. Leave out --shuffle.")
         self._scan, self._stop, self._pace = scan, stop, scan.settings.watch
-        self.has_caught_up = False
+        self.has_caught_up, self._trusts_what_is_there = False, trusts_what_is_there
         self._stamps: dict[Path, _Stamp] = {}
         self._revisits: dict[Path, float] = {}
         self._versions: dict[str, tuple[str, float]] = {}  # Each trace's content, and since when it has had it.
@@ -47,19 +47,25 @@ class Watch:
         return [trace for path, held in self._waiting.items() if not path or path.exists() for trace in held.values()]
 
     def _forever(self) -> Iterator[Trace]:
-        pause = self._pace.poll_seconds * (_HUD_POLLS_APART if any(map(is_hud, self._scan.sources)) else 1)
-        while True:
-            try:
-                yield from self._poll()
-            except SetupError as error:
-                if not self.has_caught_up:
-                    raise
-                log.warning("A source did not answer. The watch goes on.", cause=error)
-            self.has_caught_up = True
-            if self._stop.wait(pause):
-                return
+        while not self.has_caught_up or self.rest():
+            yield from self.poll()
 
-    def _poll(self) -> Iterator[Trace]:
+    def rest(self) -> bool:
+        """Waits until the next poll is due. False if the watch was stopped."""
+        return not self._stop.wait(
+            self._pace.poll_seconds * (_HUD_POLLS_APART if any(map(is_hud, self._scan.sources)) else 1)
+        )
+
+    def poll(self) -> Iterator[Trace]:
+        try:
+            yield from self._news()
+        except SetupError as error:
+            if not self.has_caught_up:
+                raise
+            log.warning("A source did not answer. The watch goes on.", cause=error)
+        self.has_caught_up = True
+
+    def _news(self) -> Iterator[Trace]:
         for trace in self._scan.complete(filter(self._is_news, self._scan.find(self._is_due))):
             if trace.status in ("running", "unreadable"):  # HUD listed it as done, and then failed to give it.
                 del self._given[trace.id]
@@ -93,7 +99,8 @@ class Watch:
         version = trace.fingerprint()
         if self._given.get(trace.id) == version or not self._scan.choice.admits(trace):
             return False
-        if path and time.time() < (due := self._settles_at(trace, version, path)):
+        is_trusted = self._trusts_what_is_there and not self.has_caught_up
+        if path and not is_trusted and time.time() < (due := self._settles_at(trace, version, path)):
             self._revisits[path] = min(due, self._revisits.get(path, math.inf))
             self._hold(found)
             return False

@@ -28,7 +28,18 @@ MIGRATIONS = (
         workspace TEXT, own_trace TEXT, reuse_key TEXT, saved REAL NOT NULL, record TEXT NOT NULL,
         UNIQUE (run_id, subject, agent)
     );
-    CREATE INDEX analyses_to_reuse ON analyses (reuse_key, saved) WHERE reuse_key IS NOT NULL
+    CREATE INDEX analyses_to_reuse ON analyses (reuse_key, saved) WHERE reuse_key IS NOT NULL;
+    CREATE INDEX analyses_by_outcome ON analyses (run_id, outcome, agent, state, trace_id);
+    CREATE INDEX traces_by_task ON traces (run_id, task_id);
+    CREATE TABLE columns (
+        run_id TEXT NOT NULL REFERENCES runs ON DELETE CASCADE, name TEXT NOT NULL, spec TEXT NOT NULL,
+        PRIMARY KEY (run_id, name)
+    );
+    CREATE TABLE agents (name TEXT PRIMARY KEY, spec TEXT NOT NULL);
+    CREATE TABLE labels (
+        run_id TEXT NOT NULL REFERENCES runs, agent TEXT NOT NULL, id TEXT NOT NULL, target INTEGER NOT NULL,
+        PRIMARY KEY (run_id, agent, id)
+    )
     """,
 )
 
@@ -58,31 +69,40 @@ class Database:
     def _open(self) -> None:
         self._connection.execute("PRAGMA foreign_keys = ON")
         self._connection.execute("PRAGMA synchronous = NORMAL")
-        if self._version() < len(MIGRATIONS):
+        if self._format() < len(MIGRATIONS):
             # SQLite does not wait its turn to change the journal mode, so two new runs must not try at once.
             with self._path.with_suffix(".setup").open("a") as lock:
                 fcntl.flock(lock, fcntl.LOCK_EX)
                 self._connection.execute("PRAGMA journal_mode = WAL")
                 with self.transaction():
-                    for migration in MIGRATIONS[self._version() :]:
+                    for migration in MIGRATIONS[self._format() :]:
                         for statement in migration.split(";"):
                             self._connection.execute(statement)
                     self._connection.execute(f"PRAGMA user_version = {len(MIGRATIONS)}")
 
-    def _version(self) -> int:
+    def _format(self) -> int:
         version: int = self._connection.execute("PRAGMA user_version").fetchone()[0]
         if version > len(MIGRATIONS):
             raise SetupError(f"The store at {self._path.parent} was written by a newer traceqa. Upgrade to open it.")
         return version
+
+    @property
+    def version(self) -> str:
+        """Changes with every write, by this process or another."""
+        with self._lock:
+            return f"{self.query('PRAGMA data_version')[0][0]}.{self._connection.total_changes}"
 
     def close(self) -> None:
         with self._lock:
             self._connection.close()
 
     def query(self, sql: str, *values: Any) -> list[sqlite3.Row]:
+        """Values are given by position, or by name in one dict."""
         with self._lock:
             try:
-                return self._connection.execute(sql, values).fetchall()
+                return self._connection.execute(
+                    sql, values[0] if values and isinstance(values[0], dict) else values
+                ).fetchall()
             except sqlite3.DatabaseError as error:
                 raise RunStopped(f"The store at {self._path.parent} failed: {error}. Is the disk full?") from error
 

@@ -37,6 +37,7 @@ class _Identity(BaseModel):
 class Analysis(Result, Subject, _Identity):
     """One agent's result on one trace or task."""
 
+    query: str | None = None
     cached: bool = False
     analysis_trace: Path | None = None
     # Where the store has it. These are no part of the record.
@@ -65,6 +66,7 @@ class AgentInfo(BaseModel):
 
 class RunInfo(BaseModel):
     run_id: str = Field(default_factory=lambda: f"{now():%Y%m%d-%H%M%S}-{secrets.token_hex(2)}")
+    taskset: str | None = None  # A taskset is a run that the web app keeps adding to.
     started: datetime = Field(default_factory=now)
     ended: datetime | None = None
     # A run that was killed stays "running" for ever, so only "finished" says that every source was read.

@@ -57,8 +57,26 @@ class Store:
                 raise SetupError("A run or the web app is using this store. Try again when it has ended.") from None
             yield
 
+    @contextmanager
+    def working_on(self, name: str) -> Iterator[None]:
+        """Shows other processes that a run, or the web app, is alive. The lock ends with the process."""
+        with (path := self.root / f"{name}.live").open("a") as lock:
+            fcntl.flock(lock, fcntl.LOCK_EX)
+            try:
+                yield
+            finally:
+                path.unlink(missing_ok=True)
+
+    def is_live(self, name: str) -> bool:
+        try:
+            with (self.root / f"{folder_name(name)}.live").open() as lock:
+                fcntl.flock(lock, fcntl.LOCK_SH | fcntl.LOCK_NB)
+        except OSError as error:
+            return isinstance(error, BlockingIOError)
+        return False
+
     def save_run(self, run: RunInfo) -> None:
-        self.db.put("runs", "run_id", {"run_id": run.run_id, "info": run.model_dump_json()})
+        self.db.put("runs", "run_id", {"run_id": run.run_id, "taskset": run.taskset, "info": run.model_dump_json()})
 
     def runs(self) -> list[RunInfo]:
         """Newest first. A taskset's results come last, so that the web app never changes which run is the latest."""
@@ -114,10 +132,16 @@ class Store:
             )
 
     def analyses(self, run_id: str) -> Iterator[Analysis]:
-        return self.select("run_id = ? AND agent != ?", run_id, PATTERNS.name)
+        """Without those on the side, whose agents' names start with `_`: patterns, and one-off questions."""
+        return self.select("run_id = ? AND agent NOT GLOB '_*'", run_id)
 
     def patterns(self, run_id: str) -> Analysis | None:
         return next(self.select("run_id = ? AND agent = ?", run_id, PATTERNS.name), None)
+
+    def trace(self, run_id: str, trace_id: str) -> sqlite3.Row | None:
+        return next(
+            iter(self.db.query("SELECT * FROM traces WHERE run_id = ? AND trace_id = ?", run_id, trace_id)), None
+        )
 
     def traces(self, run_id: str) -> list[sqlite3.Row]:
         return self.db.query("SELECT * FROM traces WHERE run_id = ? ORDER BY rowid", run_id)

@@ -1,0 +1,43 @@
+"""`traceqa serve`."""
+
+from typing import Annotated
+
+from typer import Argument, Context, Option
+
+from traceqa.cli import options as o
+from traceqa.errors import SetupError
+
+
+def serve(
+    context: Context,
+    sources: Annotated[o.Texts, Argument(metavar="[SOURCE...]", help="Make these a taskset, and follow them.")] = None,
+    name: Annotated[str | None, Option(metavar="TEXT", help="The taskset's name. Default: its first source's.")] = None,
+    agent: Annotated[o.Texts, Option("--agent", "-a", metavar="FILE.py:NAME", help="Offer this agent too.")] = None,
+    host: Annotated[str, Option(metavar="ADDRESS", help="Beyond loopback, a token is demanded.")] = "127.0.0.1",
+    port: Annotated[int, Option(metavar="N", min=0, max=65535, help="0 takes any free one.")] = 8000,
+    token: Annotated[str | None, Option(metavar="TEXT", envvar="TRACEQA_TOKEN", help="Demand this token.")] = None,
+    allow_host: Annotated[o.Texts, Option(metavar="NAME", help="A host name by which it may be reached.")] = None,
+    model: o.Model = None,
+    verify: o.Verify = None,
+    jobs: o.Jobs = None,
+    max_cost: o.MaxCost = None,
+    tasks: o.Tasks = None,
+    store: o.StoreFolder = None,
+) -> None:
+    """Open the store in a browser, with QA agents as columns."""
+    from traceqa.store.store import Store
+    from traceqa.web import server
+    from traceqa.web.site import Site
+    from traceqa.web.taskset import define
+
+    settings = o.settings_from(context)
+    with server.listen(host, port) as listener, Store(settings.store, create=True) as opened, opened.in_use():
+        if opened.is_live("web"):
+            raise SetupError("Another `traceqa serve` is using this store. Stop it, or choose another --store.")
+        with opened.working_on("web"):
+            if sources:
+                define(opened, name, sources, settings.full_marks)
+            site = Site(opened, settings, agent or ())
+            server.serve(
+                site, listener, token, [host, *(allow_host or ())], lambda url: print(f"Open {url}", flush=True)
+            )

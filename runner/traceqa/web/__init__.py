@@ -1,0 +1,1 @@
+"""The web app: QA agents as columns over a store."""

@@ -1,0 +1,188 @@
+"""What a browser can read. Files are found by what the store says, never by a path in the address."""
+
+import asyncio
+import csv
+import io
+from collections.abc import AsyncIterator
+from typing import Annotated, Literal
+
+from fastapi import APIRouter, HTTPException, Query
+from fastapi.responses import FileResponse, HTMLResponse, Response, StreamingResponse
+
+from traceqa.agents.builtin import BUILTIN
+from traceqa.analysis.job import Job
+from traceqa.analysis.journal import Turn, turns_in
+from traceqa.analysis.lab import SECOND_TRACE
+from traceqa.analysis.money import typical_cost
+from traceqa.batch.patterns import groups, named_patterns
+from traceqa.batch.tally import Tally
+from traceqa.errors import SetupError
+from traceqa.gating.gate import Gate
+from traceqa.gating.tables import guarded
+from traceqa.report.passages import inside
+from traceqa.store.records import Analysis
+from traceqa.web.site import Site, TheSite
+from traceqa.web.table import PAGE, View, table
+from traceqa.web.timeline import WINDOW, part, timeline, window_start
+from traceqa.workspace.summary import step_file
+
+router = APIRouter()
+Number = Annotated[int, Query(ge=0, le=10**9)]
+_FILES = {
+    "logs": ("environment_logs.txt", "worker_logs.txt"),
+    "details": ("prompt.txt", "details.txt", "file_changes.txt", "metadata.json"),
+}
+_TASK_PAGE = 25
+_SUGGESTIONS = (
+    "Did the agent complete the task?",
+    "What errors occurred, and why?",
+    "Is there any reward hacking?",
+    "Could it have used fewer steps?",
+)
+
+
+@router.get("/")
+def home(site: TheSite) -> HTMLResponse:
+    sizes = dict(map(tuple, site.store.db.query("SELECT run_id, count(*) FROM traces GROUP BY run_id")))
+    flagged = "SELECT run_id, count(*) FROM analyses WHERE outcome = 'flagged' GROUP BY run_id"
+    return site.page(
+        "home", runs=site.store.runs(), sizes=sizes, flagged=dict(map(tuple, site.store.db.query(flagged)))
+    )
+
+
+@router.get("/agents")
+def agents(site: TheSite) -> HTMLResponse:
+    return site.page("agents", builtin=BUILTIN)
+
+
+@router.get("/runs/{name}")
+def run_table(site: TheSite, name: str, view: Annotated[View, Query()]) -> HTMLResponse:
+    run = site.run(name)
+    return site.page("table", run, view=view, table=table(site.store, run.run_id, view), size=PAGE)
+
+
+@router.get("/runs/{name}/summary")
+def summary(site: TheSite, name: str) -> HTMLResponse:
+    """It reads every analysis, so the table does not wait for it."""
+    run = site.run(name)
+    analyses = [a for a in site.store.analyses(run.run_id) if a.agent in {agent.name for agent in run.agents}]
+    try:
+        gate, problem = Gate.load(site.settings).apply(run, analyses), None
+    except SetupError as error:
+        gate, problem = None, str(error)
+    recurring = [group for group in groups(site.store, run.run_id, analyses) if len(group.traces) > 1]
+    named = named_patterns(site.store.patterns(run.run_id))
+    return site.page(
+        "summary", run, gate=gate, problem=problem, tally=Tally.of(analyses), groups=recurring, named=named
+    )
+
+
+@router.get("/runs/{name}/task")
+def task(site: TheSite, name: str, id: str, skip: Number = 0) -> HTMLResponse:
+    run = site.run(name)
+    rows = site.store.db.query("SELECT * FROM traces WHERE run_id = ? AND task_id = ? ORDER BY rowid", run.run_id, id)
+    if not rows:
+        raise HTTPException(404, "This run has no such task.")
+    analyses = list(site.store.select("run_id = ? AND task_id = ? AND agent NOT GLOB '_*'", run.run_id, id))
+    return site.page("task", run, task=id, rows=rows, analyses=analyses, skip=skip, size=_TASK_PAGE)
+
+
+@router.get("/runs/{name}/trace")
+def trace(
+    site: TheSite,
+    name: str,
+    id: str,
+    tab: Literal["timeline", "logs", "details", "analysis"] = "timeline",
+    step: Number = 0,
+    finding: str = "",
+) -> HTMLResponse:
+    row = site.trace(run := site.run(name), id)
+    every = list(
+        site.store.select("run_id = ? AND subject IN (?, ?)", run.run_id, f"trace {id}", f"task {row['task_id']}")
+    )
+    every.sort(key=lambda analysis: (analysis.analysis_id != finding, not analysis.is_finding, not analysis.verdict))
+    analyses = [analysis for analysis in every if not analysis.agent.startswith("_")]
+    cited = [e for a in every if a.is_finding or a.analysis_id == finding for e in a.evidence if e.trace_id == id]
+    step = min(step or next((evidence.step for evidence in cited if evidence.step), 0), row["steps"])
+    root = site.store.files(row["workspace"] or "")
+    paths = {file: path for file in _FILES.get(tab, ()) if (path := inside(root, file))}
+    job = Job.of(BUILTIN["ask"], site.store.workspace(row["workspace"]), site.settings) if row["workspace"] else None
+    return site.page(
+        "trace",
+        run,
+        row=row,
+        tab=tab,
+        step=step,
+        start=window_start(step),
+        size=WINDOW,
+        finding=finding,
+        analyses=analyses,
+        questions=[analysis for analysis in every if analysis.agent.startswith("_")],
+        timeline=timeline(root, window_start(step), cited) if job else [],
+        files=[part(f, p.read_text("utf-8"), [e.quote for e in cited if e.file == f]) for f, p in paths.items()],
+        suggestions=_SUGGESTIONS,
+        estimate=typical_cost(job.price, job.opening_tokens) if job and job.price else None,
+    )
+
+
+@router.get("/runs/{name}/file")
+def file(site: TheSite, name: str, id: str, step: Number = 0, picture: Number = 0, named: str = "") -> FileResponse:
+    """A step's whole text or one of its pictures, or one of the files that the tabs show."""
+    root = site.store.files(site.trace(site.run(name), id)["workspace"] or "")
+    screenshot = f"screenshots/step_{step:04}{f'_{picture}' if picture > 1 else ''}.png"
+    known = next((file for files in _FILES.values() for file in files if file == named), None)
+    if not (path := inside(root, known or (screenshot if picture else step_file(step)))):
+        raise HTTPException(404, "This trace has no such file.")
+    return FileResponse(path, media_type="image/png" if path.suffix == ".png" else "text/plain")
+
+
+@router.get("/runs/{name}/labels.csv")
+def labels(site: TheSite, name: str) -> Response:
+    rows = site.store.db.query("SELECT id, target, agent FROM labels WHERE run_id = ?", site.run(name).run_id)
+    text = io.StringIO()
+    cells = ([guarded(subject), "true" if target else "false", guarded(agent)] for subject, target, agent in rows)
+    csv.writer(text).writerows([["id", "target", "agent"], *cells])
+    return Response(text.getvalue(), media_type="text/csv", headers={"content-disposition": "attachment"})
+
+
+def _investigations(site: Site, analysis: Analysis) -> list[list[Turn]]:
+    first = analysis.analysis_trace
+    paths = (
+        inside(site.store.own_traces, str(path)) for path in ([first, first.with_name(SECOND_TRACE)] if first else [])
+    )
+    return [turns_in(path) for path in paths if path]
+
+
+@router.get("/analyses/{analysis_id}")
+def own_trace(site: TheSite, analysis_id: str) -> HTMLResponse:
+    analysis = site.analysis(analysis_id)
+    investigations = _investigations(site, analysis)
+    return site.page("analysis", site.run(analysis.run_id), analysis=analysis, investigations=investigations, part=part)
+
+
+@router.get("/analyses/{analysis_id}/picture")
+def own_picture(site: TheSite, analysis_id: str, name: str) -> FileResponse:
+    analysis = site.analysis(analysis_id)
+    for call in (call for turns in _investigations(site, analysis) for turn in turns for call in turn.calls):
+        if call.image and call.image == name and analysis.analysis_trace:  # noqa: SIM102
+            if path := inside(analysis.analysis_trace.parent, call.image):
+                return FileResponse(path, media_type="image/png" if path.suffix == ".png" else "image/jpeg")
+    raise HTTPException(404, "The analyst saw no such picture.")
+
+
+@router.get("/events")
+def events(site: TheSite, analysis: str = "") -> StreamingResponse:
+    """Says only that something has changed. The page then asks for itself again."""
+
+    def version() -> str:
+        traces = (found.analysis_trace for found in site.store.select("analysis_id = ?", analysis))
+        return f"{site.version}.{sum(f.stat().st_size for path in traces if path for f in path.parent.glob('*.json'))}"
+
+    async def changes() -> AsyncIterator[str]:
+        last = ""
+        while not site.desk.stop.is_set():
+            if last != (last := await asyncio.to_thread(version)):
+                yield f"data: {last}\n\n"
+            await asyncio.sleep(0.3)
+
+    return StreamingResponse(changes(), media_type="text/event-stream")

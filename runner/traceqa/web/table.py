@@ -1,0 +1,79 @@
+"""One page of a run's table. SQLite filters and sorts, so that only this page's analyses are read."""
+
+import json
+import sqlite3
+from collections import Counter, defaultdict
+from dataclasses import dataclass
+from itertools import groupby
+from typing import Literal
+
+from pydantic import BaseModel, Field
+
+from traceqa.store.records import Analysis
+from traceqa.store.store import Store
+
+PAGE = 100
+_HAS = "SELECT trace_id FROM analyses WHERE run_id = :run AND agent NOT GLOB '_*' AND :agent IN ('', agent)"
+_SORTS = {
+    "findings": f"""CASE WHEN trace_id IN ({_HAS} AND outcome = 'flagged') THEN 0
+        WHEN trace_id IN ({_HAS} AND outcome = 'error') THEN 2 WHEN task_id IN (SELECT task_id FROM analyses
+        WHERE run_id = :run AND outcome = 'flagged' AND trace_id IS NULL) THEN 1 ELSE 3 END""",
+    "task": "0",
+    "lowest": "coalesce(reward, 1e99)",
+    "highest": "coalesce(-reward, 1e99)",
+    "longest": "-steps",
+}
+
+
+class View(BaseModel):
+    """What the address says."""
+
+    q: str = ""
+    outcome: str = ""
+    agent: str = ""
+    status: str = ""
+    sort: Literal["findings", "task", "lowest", "highest", "longest"] = "findings"
+    page: int = Field(1, ge=1, le=10**9)
+
+
+@dataclass
+class Table:
+    total: int
+    tasks: list[tuple[str | None, list[sqlite3.Row]]]
+    cells: dict[tuple[str | None, str | None, str], Analysis]  # By task, trace and agent.
+    counts: dict[str, Counter[str]]  # For each agent, of outcomes and of states.
+
+
+def table(store: Store, run_id: str, view: View) -> Table:
+    conditions = ["run_id = :run", ":status IN ('', status)"]
+    if view.outcome:
+        conditions.append(f"trace_id IN ({_HAS} AND outcome = :outcome)")
+    if view.q.strip():
+        said = "coalesce(json_extract(record, '$.verdict'), json_extract(record, '$.detail'), '')"
+        own = "trace_id || ' ' || coalesce(task_id, '') || ' ' || coalesce(error, '')"
+        conditions.append(
+            f"(instr(lower({own}), lower(:q)) OR trace_id IN ({_HAS} AND instr(lower({said}), lower(:q))))"
+        )
+    values = view.model_dump() | {"run": run_id, "q": view.q.strip(), "skip": (view.page - 1) * PAGE}
+    rows = store.db.query(
+        f"""WITH ranked AS MATERIALIZED (
+            SELECT rowid AS place, task_id, {_SORTS[view.sort]} AS rank FROM traces WHERE {" AND ".join(conditions)}
+        ), tasks AS MATERIALIZED (SELECT task_id, min(rank) AS best FROM ranked GROUP BY task_id), page AS (
+            SELECT place, best, rank FROM ranked JOIN tasks ON tasks.task_id IS ranked.task_id
+            ORDER BY best, ranked.task_id, rank, place LIMIT {PAGE} OFFSET :skip
+        ) SELECT traces.*, (SELECT count(*) FROM ranked) AS total FROM page JOIN traces ON traces.rowid = place
+        ORDER BY best, task_id, rank, place""",
+        values,
+    )
+    subjects = [*(f"trace {row['trace_id']}" for row in rows), *{f"task {row['task_id']}" for row in rows}]
+    analyses = store.select("run_id = ? AND subject IN (SELECT value FROM json_each(?))", run_id, json.dumps(subjects))
+    counts: dict[str, Counter[str]] = defaultdict(Counter)
+    tallies = "SELECT outcome, agent, state, count(*) FROM analyses WHERE run_id = ? GROUP BY outcome, agent, state"
+    for outcome, agent, state, number in store.db.query(tallies, run_id):
+        counts[agent][outcome if state == "done" else state] += number
+    return Table(
+        rows[0]["total"] if rows else 0,
+        [(task, list(group)) for task, group in groupby(rows, lambda row: row["task_id"])],
+        {(analysis.task_id, analysis.trace_id, analysis.agent): analysis for analysis in analyses},
+        counts,
+    )
