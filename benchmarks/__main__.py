@@ -5,9 +5,9 @@ import os
 import sys
 import tempfile
 
-from benchmarks import batch, preparing
+from benchmarks import batch, cluster, preparing, web
 
-MEASURES = [*batch.MEASURES, *preparing.MEASURES]
+MEASURES = [*batch.MEASURES, *preparing.MEASURES, *web.MEASURES, *cluster.MEASURES]
 
 
 def main(names):

@@ -161,4 +161,4 @@ def load_settings(**flags: Any) -> Settings:
         raise SetupError(f"Bad setting, in a flag, the environment or {PROJECT_FILE}: {explain(error)}.") from None
     except (SettingsError, UnicodeError) as error:
         raise SetupError(f"Cannot read the environment or .env: {error}.") from None
-    return Settings.model_construct(**dict(layered))
+    return Settings.model_construct(layered.model_fields_set, **dict(layered))

@@ -51,7 +51,7 @@ class Finished:
 
 
 class Lab:
-    def __init__(self, settings: Settings) -> None:
+    def __init__(self, settings: Settings, needs_engine: bool = False) -> None:
         self.slots = settings.jobs
         self.pace = Pace()
         self._settings = settings
@@ -60,6 +60,8 @@ class Lab:
         self.engine: Engine | None = None
         self._why_no_engine = ""
         self._find_engine()
+        if needs_engine and not self.engine:
+            raise SetupError(self._why_no_engine)
 
     def _find_engine(self) -> None:
         try:

@@ -18,7 +18,7 @@ from traceqa.batch.tally import Tally
 from traceqa.errors import RunStopped, SetupError
 from traceqa.gating.gate import Gate
 from traceqa.logs import log
-from traceqa.settings import RULES, Settings
+from traceqa.settings import DEFAULT_MODEL, RULES, Settings
 from traceqa.sources.choice import Choice
 from traceqa.sources.scan import Scan, names_of
 from traceqa.sources.watch import Watch
@@ -38,6 +38,8 @@ class Order:
     choice: Choice = field(default_factory=Choice)
     force: bool = False
     watch: bool = False
+    cluster: str | None = None  # A Dask scheduler's address.
+    insecure_cluster: bool = False
     gate: Gate | None = None  # That the run is meant for. It is checked against the agents before anything is spent.
 
 
@@ -49,6 +51,8 @@ class Batch:
     """Iterate to run it. Each analysis comes as it ends. Leaving the loop early stops the run."""
 
     def __init__(self, store: Store, settings: Settings, order: Order) -> None:
+        if order.cluster:  # The keys are the workers', so that there is none here means nothing.
+            settings = settings.model_copy(update={"model": settings.model or DEFAULT_MODEL})
         self.store, self.settings, self.order = store, settings, order
         self.info = RunInfo(
             sources=[*map(visible, names_of(order.sources))],
@@ -109,7 +113,13 @@ class Batch:
         return agents
 
     def _crew(self) -> Crew:
-        return Lab(self.settings)
+        if not self.order.cluster:
+            return Lab(self.settings)
+        try:
+            from traceqa.batch.cluster import Cluster
+        except ImportError as error:
+            raise SetupError("--cluster needs an extra: pip install 'traceqa[cluster]'.") from error
+        return Cluster(self.order.cluster, self.settings, self.info.run_id, self.order.insecure_cluster)
 
     def _run(self, crew: Crew, agents: list[Agent]) -> Iterator[Analysis]:
         named = {agent.name: agent for agent in agents}

@@ -37,6 +37,8 @@ def run(
     full_marks: o.FullMarks = None,
     redact: o.Redact = None,
     runtime: o.Runtime = None,
+    cluster: o.Cluster = None,
+    insecure_cluster: o.InsecureCluster = False,
     store: o.StoreFolder = None,
     json: o.Json = False,
     gate: o.Gate = False,
@@ -77,6 +79,8 @@ def ask(
     full_marks: o.FullMarks = None,
     redact: o.Redact = None,
     runtime: o.Runtime = None,
+    cluster: o.Cluster = None,
+    insecure_cluster: o.InsecureCluster = False,
     store: o.StoreFolder = None,
     json: o.Json = False,
 ) -> None:

@@ -48,6 +48,8 @@ Verify = Annotated[bool | None, Option("--verify", help="Have a fresh analyst tr
 VerifyModel = Annotated[
     str | None, Option("--verify-model", metavar="ID", help="The model for that. Implies --verify.")
 ]
+Cluster = Annotated[str | None, Option("--cluster", metavar="ADDRESS", help="Run on this Dask scheduler's workers.")]
+InsecureCluster = Annotated[bool, Option("--insecure-cluster", help="Allow a cluster beyond loopback without TLS.")]
 Force = Annotated[bool, Option("--force", help="Analyse again even where a verdict is stored.")]
 Watch = Annotated[bool, Option("--watch", help="Go on with each new trace as it completes, until Ctrl-C.")]
 DryRun = Annotated[bool, Option("--dry-run", help="Print the plan and an estimate, and stop.")]

@@ -44,6 +44,8 @@ def start(context: Context, agents: Sequence[str], query: str | None) -> int:
         choice_from(context),
         force=flags["force"],
         watch=flags["watch"],
+        cluster=flags["cluster"],
+        insecure_cluster=flags["insecure_cluster"],
         gate=gating.gate if gating else None,
     )
     if flags["dry_run"]:

@@ -3,7 +3,7 @@
 import json
 import threading
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from typing import NamedTuple
 
 from traceqa.agents.agent import Agent
@@ -11,6 +11,7 @@ from traceqa.analysis.lab import Lab
 from traceqa.analysis.money import Budget
 from traceqa.batch.dispatch import Dispatcher
 from traceqa.batch.plan import Planner
+from traceqa.errors import TraceqaError
 from traceqa.settings import Settings
 from traceqa.store.store import Store
 
@@ -35,6 +36,14 @@ class Desk:
         # Whatever an earlier server had under way died with it.
         ours = "agent GLOB '_*' OR run_id IN (SELECT run_id FROM runs WHERE taskset IS NOT NULL)"
         store.db.query(f"UPDATE analyses SET state = 'idle' WHERE state IN ('queued', 'running') AND ({ours})")
+
+        threading.Thread(target=self._build_image, daemon=True).start()
+
+    def _build_image(self) -> None:
+        """So that the first click need not wait for it. If it fails, that click will say why."""
+        with suppress(TraceqaError):
+            if self.lab.engine:
+                self.lab.engine.prepare()
 
     def planner(self, run_id: str) -> Planner:
         return Planner(self.store, self.lab, self.settings, run_id)

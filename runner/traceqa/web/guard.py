@@ -1,6 +1,5 @@
 """Who may talk to the web app. A request can spend money, and a page shows production data."""
 
-import ipaddress
 import secrets
 from collections.abc import Collection
 from urllib.parse import urlsplit
@@ -9,6 +8,8 @@ from starlette.datastructures import MutableHeaders
 from starlette.requests import Request
 from starlette.responses import PlainTextResponse, RedirectResponse, Response
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
+
+from traceqa.addresses import as_address, is_loopback
 
 _HEADERS = {
     "content-security-policy": "default-src 'none'; script-src 'self'; style-src 'self'; img-src 'self'; "
@@ -19,17 +20,6 @@ _HEADERS = {
     "cache-control": "no-cache",
 }
 _MAX_BODY_BYTES = 1 << 20
-
-
-def _address(host: str) -> ipaddress.IPv4Address | ipaddress.IPv6Address | None:
-    try:
-        return ipaddress.ip_address(host)
-    except ValueError:
-        return None
-
-
-def is_loopback(host: str) -> bool:
-    return host == "localhost" or bool((address := _address(host)) and address.is_loopback)
 
 
 class Guard:
@@ -53,7 +43,7 @@ class Guard:
         except ValueError:
             return PlainTextResponse("The Host or Origin header is malformed.", 400)
         # Another site can point a name of its own at this machine, but it cannot make an address its own.
-        if not (is_loopback(name) or name in self._hosts or (self._token and _address(name))):
+        if not (is_loopback(name) or name in self._hosts or (self._token and as_address(name))):
             return PlainTextResponse("This host name is not allowed. Start the server with --allow-host NAME.", 403)
         if request.method not in ("GET", "HEAD"):
             if origin.netloc != host.netloc if "origin" in headers else headers.get("sec-fetch-site") == "cross-site":

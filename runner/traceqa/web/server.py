@@ -14,10 +14,11 @@ from fastapi.exceptions import RequestValidationError
 from fastapi.responses import JSONResponse, Response
 from starlette.exceptions import HTTPException
 
+from traceqa.addresses import is_loopback
 from traceqa.errors import SetupError, TraceqaError
 from traceqa.text import visible
 from traceqa.web import actions, pages
-from traceqa.web.guard import Guard, is_loopback
+from traceqa.web.guard import Guard
 from traceqa.web.site import Site
 
 _STATIC = {

@@ -54,7 +54,7 @@ def briefing(
         "Grader": None
         if details or trace.task_files
         else "its checks and output were not recorded apart from the steps",
-        "Ending": "the last call has no recorded result" if trace.steps and trace.steps[-1].calls else None,
+        "Ending": "the record ends on a call, with no result" if trace.steps and trace.steps[-1].calls else None,
         "Length": f"{count(len(trace.steps), 'step')}, {count(trace.tool_calls, 'tool call')}",
     }
     distinct = list({lead.quote: lead for lead in reversed(leads)}.values())

@@ -56,7 +56,7 @@ SHAPES = (
     Shape(
         "api_key",
         re.compile(rf"{_EDGE}(?:{'|'.join(map(re.escape, _PREFIXES))})(?=[\w-]{{0,60}}[A-Z\d])[\w-]{{20,}}+", re.A),
-        tuple({prefix.lower() for prefix in _PREFIXES}),
+        tuple({prefix[:3].lower() if prefix.startswith(("sk_", "xox")) else prefix.lower() for prefix in _PREFIXES}),
     ),
     Shape("api_key", re.compile(rf"{_EDGE}A[KS]IA[A-Z0-9]{{16}}\b"), ("akia", "asia")),
     Shape("api_key", re.compile(r"SG\.[\w-]{20,30}\.[\w-]{40,50}"), ("sg.",)),

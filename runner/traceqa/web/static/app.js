@@ -23,7 +23,7 @@ const rendered = new Map($$("[data-live]").map((region) => [region.id, region.in
 function swap(page) {
   for (const fresh of $$("[data-live]", page)) {
     const region = document.getElementById(fresh.id);
-    if (!region || rendered.get(fresh.id) === fresh.innerHTML) continue;
+    if (!region || fresh.dataset.from || rendered.get(fresh.id) === fresh.innerHTML) continue;
     rendered.set(fresh.id, fresh.innerHTML);
     const opened = $$("details", region).map((details) => details.open);
     const focused = $$("a, button, summary", region).indexOf(document.activeElement);
@@ -52,7 +52,7 @@ function refresher(address) {
     isBusy = false;
   };
 }
-const refreshers = [location.href, ...$$("[data-from]").map((region) => region.dataset.from)].map(refresher);
+const refreshers = [...$$("[data-from]").map((region) => region.dataset.from), location.href].map(refresher);
 
 // A browser allows only six connections to a server, so a hidden tab gives its stream up.
 let events;
