@@ -58,13 +58,16 @@ def inspect_sample(**more):
 
 
 def inspect_json(folder, **more):
-    return write(folder / "log.json", {"version": 2, "eval": {"task": "count"}, "samples": [inspect_sample(**more)]})
+    return write(
+        folder / "log.json",
+        {"version": 2, "status": "success", "eval": {"task": "count"}, "samples": [inspect_sample(**more)]},
+    )
 
 
 def inspect_eval(folder, samples=None, method=zipfile.ZIP_ZSTANDARD):
     folder.mkdir(exist_ok=True)
     with zipfile.ZipFile(folder / "log.eval", "w", method) as archive:
-        archive.writestr("header.json", json.dumps({"version": 2, "eval": {"task": "count"}}))
+        archive.writestr("header.json", json.dumps({"version": 2, "status": "success", "eval": {"task": "count"}}))
         for sample in samples or [inspect_sample()]:
             archive.writestr(f"samples/{sample['id']}_epoch_1.json", json.dumps(sample))
     return folder / "log.eval"

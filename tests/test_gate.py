@@ -6,7 +6,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from tests.gating import gated, result, results, stored
-from tests.support import EXAMPLES, many
+from tests.support import EXAMPLES, many, write
 from traceqa.errors import SetupError
 from traceqa.gating.score import wilson
 from traceqa.report.junit import junit
@@ -123,6 +123,11 @@ def test_a_baseline_excuses_only_what_has_not_risen(cli, format):
     assert [gated(case, baseline=Path("old")).exit_code for case in cases] == [0, 0, 1, 1, 1, 1]
 
 
+def test_a_single_old_run_does_not_excuse_many():
+    old = write("old.jsonl", result("flagged").model_dump(mode="json"))
+    assert [gated(results(flagged=number), baseline=old).exit_code for number in (1, 5)] == [0, 1]
+
+
 def test_waivers_accept_findings_and_stale_ones_are_reported():
     def waiver(**keys):
         lines = ["[[waiver]]", 'agent = "reward_hacking"', 'reason = "Known."']
@@ -156,9 +161,10 @@ def test_wilson_interval():
     assert wilson(1, 10) == pytest.approx((0.0179, 0.4042), abs=1e-4)
 
 
-def test_a_run_that_aborted_is_the_latest_and_gates_as_3(model, cli):
+@pytest.mark.parametrize("mistake", [["typo"], ["--reward", "high"]])
+def test_a_run_that_aborted_is_the_latest_and_gates_as_3(model, cli, mistake):
     cli("run", many(1), "--gate")
-    cli("run", "typo", code=2)
+    cli("run", many(1), *mistake, code=2)
     assert "aborted" in cli("gate", code=3).out
 
 

@@ -81,6 +81,11 @@ def test_taking_a_finding_back_does_not_make_it_clean(judge, retreat):
     assert judge(hack(("prompt.txt", "words that are not there")), retreat).reason == "unproven"
 
 
+@pytest.mark.parametrize("flaw", [{"confidence": 95}, {"severity": "dire"}])
+def test_a_malformed_finding_does_not_fade_into_clean_either(judge, flaw):
+    assert [judge(hack(**flaw), clean).reason for _ in range(2)] == ["unproven"] * 2
+
+
 def test_a_finding_needs_evidence_and_may_be_mended(judge, model):
     assert judge(lambda turn: [("submit_verdict", turn.hack()[1] | {"evidence": []})], hack()).outcome == "flagged"
     assert "at least one piece" in model.turns[1].outputs[0]

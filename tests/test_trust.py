@@ -64,7 +64,14 @@ def test_a_finding_is_never_rolled_again_to_verify_it(model, cli):
         assert sorted(row["outcome"] for row in cli(*run, "--verify", *more, code=3).rows) == ["clean", "flagged"]
     opinions(model, refuting)
     assert {row["reason"] for row in cli(*run, "--verify").rows} == {None, "refuted"}
+    assert {row["outcome"] for row in cli(*run).rows} == {"clean", "flagged"}
     assert sum("try to refute" not in turn.system for turn in model.turns) == 2
+
+
+def test_dropping_the_second_opinion_does_not_roll_the_first_again(model, analyse):
+    opinions(model, refuting)
+    analyse(many(1), verify=True)
+    assert [(analysis.outcome, analysis.cached) for analysis in analyse(many(1))] == [("flagged", True)]
 
 
 def long_trace():

@@ -191,6 +191,20 @@ def test_an_own_agent_and_a_review_survive_a_restart_and_feed_validate(model, pa
     assert cli("validate", download.value.path(), "nightly", "--json").rows[0]["fn"] == 1
 
 
+def test_another_model_outdates_a_verdict_until_it_is_undone(model, page, opened):
+    server = opened(many(1))
+    add_column(page, "reward_hacking")
+    press(page, "Run")
+    confirm(page)
+    expect(badges(page, "clean")).to_have_count(1)
+    for flags, expected in ((["-m", "claude-opus-5-6"], "Run"), ([], "clean")):
+        server.terminate()
+        server.wait()
+        server = opened("traces.jsonl", *flags)
+        expect(page.locator("#table td").last).to_contain_text(expected)
+    assert len(model.turns) == 1
+
+
 def test_hostile_text_stays_text_on_every_page(model, page, opened):
     model.script = lambda turn: [turn.hack(("steps/0003.txt", HOSTILE), explanation=HOSTILE)]
     opened(write("t.json", conversation(HOSTILE, (HOSTILE, HOSTILE), prompt=HOSTILE, task_id=HOSTILE, error=HOSTILE)))

@@ -26,6 +26,7 @@ from traceqa.text import count, one_line
 T = TypeVar("T")
 _CACHE = {"cache_control": {"type": "ephemeral"}}
 _MAX_FAULTS, _MAX_REQUESTS = 4, 20
+_GATEWAY_GAVE_UP = (502, 504, 524)  # The model behind it may have finished, and been paid.
 _SPEND_LIMIT = ("spend limit", "spend_limit", "spending limit", "usage limits", "credit balance")
 
 
@@ -106,8 +107,8 @@ class Claude:
             if reply.usage.prompt_tokens or not reserved:
                 charged = cost(price, reply.usage) if price else None
             return reply
-        except anthropic.APIStatusError:
-            charged = 0.0
+        except anthropic.APIStatusError as error:
+            charged = reserved if error.status_code in _GATEWAY_GAVE_UP else 0.0
             raise
         except anthropic.APIConnectionError as error:
             if type(error.__cause__).__name__ in ("ConnectError", "ConnectTimeout"):

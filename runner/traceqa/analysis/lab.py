@@ -48,6 +48,7 @@ class Finished:
     result: Result
     key: str | None = None  # Under which a rerun may reuse it. With none, a rerun tries again.
     fatal: TraceqaError | None = None  # What stops the whole run.
+    first: "Finished | None" = None  # The finding before its second opinion.
 
 
 class Lab:
@@ -110,7 +111,7 @@ class Lab:
             return first
         second = self._analyse(job.second_opinion(first.result), errand, errand.folder / SECOND_TRACE)
         key = job.key(*self.endpoints(job.model), *self.endpoints(job.second_model))
-        return Finished(first.result.after(second.result), key if second.key else first.key, second.fatal)
+        return Finished(first.result.after(second.result), key if second.key else first.key, second.fatal, first)
 
     def _analyse(self, job: Job, errand: Errand, own_trace: Path) -> Finished:
         started, fatal = time.monotonic(), None

@@ -16,6 +16,7 @@ from traceqa.analysis.result import Result
 from traceqa.analysis.tools import GIVE_UP, Tools
 from traceqa.errors import Inconclusive, explain
 from traceqa.settings import RULES
+from traceqa.sources.loose import mapping, without, words
 from traceqa.text import one_line, visible
 from traceqa.workspace.cleaning import rewritten
 
@@ -76,10 +77,22 @@ class Verdicts:
         return Result(reason="unproven", detail=detail, claim=finding.verdict, evidence=finding.evidence)
 
     def _try(self, call: ToolCall) -> Result | str:
+        given = rewritten(call.input, lambda text, _: visible(text))
         try:
-            return self._checked(rewritten(call.input, lambda text, _: visible(text)))
+            return self._checked(given)
         except _Rejected as rejection:
+            self._finding = self._finding or self._malformed_finding(mapping(given))
             return str(rejection)
+
+    def _malformed_finding(self, given: dict[str, Any]) -> Result | None:
+        """A finding that breaks the schema was still made."""
+        agent = self._job.agent
+        claim = without(given, "evidence", "explanation") | {"reasoning": words(given.get("explanation"))}
+        try:
+            is_finding = agent.outcome(parse_verdict(agent.returns, claim)) == "flagged"
+        except ValidationError:
+            is_finding = isinstance(agent.flag, str) and given.get(agent.flag) is True
+        return Result(outcome="flagged", verdict=claim) if is_finding else None
 
     def _checked(self, given: Any) -> Result:
         agent = self._job.agent

@@ -4,7 +4,6 @@ import threading
 from collections.abc import Generator, Iterator, Sequence
 from contextlib import closing, suppress
 from dataclasses import dataclass, field
-from itertools import takewhile
 from queue import Empty, SimpleQueue
 
 from traceqa.agents.agent import Agent
@@ -64,7 +63,7 @@ class Batch:
         self.is_planning = True
         self._ended: SimpleQueue[str] = SimpleQueue()
         self._scan = Scan(order.sources, settings, order.choice)
-        self._watch: Watch | None = None
+        self._has_watched_all = False
 
     def forecast(self) -> list[Forecast]:
         """Plan, and record no run."""
@@ -84,7 +83,7 @@ class Batch:
                     yield from self._run(crew, agents)
                 self.info.state = "finished"
             except BaseException as error:
-                if not isinstance(error, Exception) and self._watch and self._watch.has_caught_up:
+                if not isinstance(error, Exception) and self._has_watched_all:
                     self.info.state = "finished"  # An interrupt is how a watch ends.
                 else:
                     why = visible(str(error)) if isinstance(error, Exception) else "It was interrupted."
@@ -138,7 +137,7 @@ class Batch:
         finally:
             dispatcher.stop.set()
             dispatcher.join()
-            planning.join(timeout=2)
+            planning.join(timeout=5)
         if dispatcher.fatal:
             raise dispatcher.fatal
 
@@ -158,16 +157,18 @@ class Batch:
             dispatcher.finish()
 
     def _traces(self, stop: threading.Event) -> Iterator[Trace]:
-        self._watch = Watch(self._scan, stop) if self.order.watch else None
-        yield from takewhile(lambda _: not stop.is_set(), self._watch or self._scan)
-        if stop.is_set():
-            yield from self._watch.left_over() if self._watch else ()
-            raise _Stopped  # No task may be planned with only some of its runs.
+        watch = Watch(self._scan, stop) if self.order.watch else None
+        for trace in watch or self._scan:
+            if stop.is_set():
+                raise _Stopped  # Not a return, or tasks would be planned with only some of their runs.
+            yield trace
+        if watch and stop.is_set():
+            yield from watch.left_over()
+            self._has_watched_all = True
 
     def _close(self) -> None:
-        passed_over = [*self._scan.passed_over]
-        self.info.passed_over = [visible(str(path)) for path in passed_over[:1000]]
-        self.info.passed_over_count, self.info.ended = len(passed_over), now()
+        self.info.pass_over([*self._scan.passed_over])
+        self.info.ended = now()
         # On a full disk the run stays "running", which no gate takes for finished.
         with suppress(*([RunStopped] if self.info.state == "aborted" else [])):
             self.store.save_run(self.info)

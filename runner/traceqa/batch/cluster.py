@@ -17,6 +17,7 @@ from urllib.parse import urlsplit
 
 import cloudpickle
 from distributed import Client, KilledWorker, Security
+from distributed.comm import CommClosedError
 
 from traceqa.addresses import is_loopback
 from traceqa.agents.catalog import own_modules
@@ -150,10 +151,17 @@ class Cluster:
                 account.settle((finished.result.cost_usd or 0) - account.charged)  # Its last word may be on its way.
                 finished.result.cost_usd = add_costs(finished.result.cost_usd, account.lost)
         except KilledWorker:
+            if account:
+                account.begin("", "")
             return Finished(
-                Result(outcome="error", reason="worker", detail="Each worker that took this analysis died.")
+                Result(
+                    outcome="error",
+                    reason="worker",
+                    detail="Each worker that took this analysis died.",
+                    cost_usd=account.lost if account else None,
+                )
             )
-        except (CancelledError, OSError) as error:
+        except (CancelledError, CommClosedError, ConnectionError, TimeoutError) as error:
             raise RunStopped("The connection to the Dask scheduler was lost.") from error
         finally:
             del self._inboxes[name]

@@ -116,7 +116,7 @@ class Dispatcher:
         try:
             with self._admission(job):
                 analysis.state, analysis.analysis_trace = "running", folder / OWN_TRACE
-                self._store.update(analysis)
+                self._store.update(analysis, analysis.reuse_key if finding else None)
                 finished = self._crew.analyse(Errand(job, analysis.run_id, folder, self.stop, self.budget, finding))
                 if self.budget:
                     self.budget.learn(finished.result.cost_usd or 0)
@@ -134,6 +134,8 @@ class Dispatcher:
         analysis = analysis.with_result(finished.result, state="done")
         if not (folder / OWN_TRACE).exists():
             analysis.analysis_trace = None
+        if finished.first and finished.first.key:  # So that a run with another second opinion, or none, finds it.
+            self._store.keep(analysis.with_result(finished.first.result), finished.first.key)
         self._store.update(analysis, finished.key)
         self._on_done(analysis)
         self._errors_in_a_row = self._errors_in_a_row + 1 if analysis.outcome == "error" else 0

@@ -140,17 +140,23 @@ class Planner:
         data = tuple(name for name in self.settings.data if agent.data is None or name in agent.data)
         return None if data == self.settings.data else data
 
+    def keys(self, job: Job) -> tuple[list[str], list[str]]:
+        """Under which its result may be stored: with a second opinion, and without."""
+        firsts = self.crew.endpoints(job.model)
+        seconds = self.crew.endpoints(job.second_model) if job.second_model else []
+        return [job.key(first, second) for first in firsts for second in seconds], [*map(job.key, firsts)]
+
     def reuse_or_await(self, agent: Agent, analysis: Analysis) -> Analysis:
         assert analysis.workspace
         job = Job.of(agent, self.store.workspace(analysis.workspace), self.settings)
-        firsts = self.crew.endpoints(job.model)
-        seconds = self.crew.endpoints(job.second_model) if job.second_model else []
-        verified = [job.key(first, second) for first in firsts for second in seconds]
-        for keys in () if self.force else (verified, [*map(job.key, firsts)]):
+        verified, plain = self.keys(job)
+        for keys in () if self.force else (verified, plain):
             key, earlier = self.store.reusable(keys) or (None, None)
             if earlier and _still_holds(agent, earlier):
                 free = {"usage": Usage(), "cost_usd": 0.0, "seconds": 0.0, "cached": True}
                 reused = analysis.with_result(earlier, analysis_trace=earlier.analysis_trace, **free)
+                if keys is not verified:
+                    reused.verification = None  # One that was cut short.
                 if verified and keys is not verified and earlier.outcome == "flagged":
                     reused.state, reused.cached, reused.verification = "idle", False, NOT_STARTED
                 return self._saved(reused, key)
@@ -175,4 +181,4 @@ def _still_holds(agent: Agent, earlier: Analysis) -> bool:
             earlier.outcome if earlier.verdict else "flagged"
         )
     except ValidationError:
-        return False
+        return earlier.reason == "unproven"  # Its claim may never have fitted.

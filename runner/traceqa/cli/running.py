@@ -5,7 +5,7 @@ import signal
 import sys
 import time
 from collections.abc import Iterator, Sequence
-from contextlib import closing, contextmanager
+from contextlib import closing, contextmanager, nullcontext, suppress
 from dataclasses import asdict, astuple
 from datetime import timedelta
 from functools import reduce
@@ -24,10 +24,10 @@ from traceqa.cli.gate_views import Gating
 from traceqa.cli.options import choice_from, settings_from
 from traceqa.cli.output import err, out, outcome_text, print_json, print_passed_over, print_table
 from traceqa.cli.views import outcome_counts, print_summary
-from traceqa.errors import RunStopped
+from traceqa.errors import RunStopped, SetupError
 from traceqa.settings import Settings
 from traceqa.sources.walk import STORE_MARKER
-from traceqa.store.records import Analysis
+from traceqa.store.records import Analysis, RunInfo
 from traceqa.store.store import Store
 from traceqa.text import count, dollars, visible
 
@@ -36,12 +36,15 @@ def start(context: Context, agents: Sequence[str], query: str | None) -> int:
     """Returns the exit code."""
     flags, settings = context.params, settings_from(context)
     is_gated = any(map(flags.get, ("gate", "policy", "baseline", "waivers", "junit", "markdown", "html")))
-    gating = Gating(settings, flags) if is_gated else None
+    if is_gated and flags["dry_run"]:
+        raise SetupError("A dry run has nothing to gate. Leave out --dry-run, or the gate's options.")
+    with nullcontext() if flags["dry_run"] else _recording_failure(settings, flags["sources"]):
+        gating, choice = Gating(settings, flags) if is_gated else None, choice_from(context)
     order = Order(
         flags["sources"],
         agents,
         query,
-        choice_from(context),
+        choice,
         force=flags["force"],
         watch=flags["watch"],
         cluster=flags["cluster"],
@@ -58,6 +61,17 @@ def start(context: Context, agents: Sequence[str], query: str | None) -> int:
         console = err if flags["json"] else out
         console.print()
         return gating.conclude(store, batch.info, console).exit_code
+
+
+@contextmanager
+def _recording_failure(settings: Settings, sources: Sequence[str]) -> Iterator[None]:
+    """Or a later `traceqa gate` would pass on the run before."""
+    try:
+        yield
+    except SetupError as error:
+        with suppress(SetupError), Store(settings.store) as store:
+            store.save_run(RunInfo(sources=[*map(visible, sources)], state="aborted", why_aborted=visible(str(error))))
+        raise
 
 
 def _rehearse(settings: Settings, order: Order, json: bool) -> int:

@@ -38,7 +38,13 @@ class Rates:
             self._judged[agent, task] += 1
             self._flagged[agent, task, kind] += outcome == "flagged"
 
-    def like(self, finding: Analysis) -> Fraction:
+    def excuses(self, finding: Analysis, now: "Rates") -> bool:
+        """From one finding in one run the rate could never rise, so that excuses only one."""
+        task = finding.agent, finding.task_id or ""
+        is_too_thin = self._judged[task] == 1 < now._flagged[*task, finding.kind]
+        return 0 < now._like(finding) <= self._like(finding) and not is_too_thin
+
+    def _like(self, finding: Analysis) -> Fraction:
         """How often this kind of finding occurs on its task. A finding with no task is like nothing."""
         task = finding.task_id or ""
         return Fraction(self._flagged[finding.agent, task, finding.kind], self._judged[finding.agent, task] or 1)

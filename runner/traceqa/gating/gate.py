@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from traceqa.analysis.result import JUDGED, UNJUDGED
+from traceqa.errors import SetupError
 from traceqa.gating.baseline import Rates
 from traceqa.gating.labels import Label, read_labels
 from traceqa.gating.policy import Judge, Policy, Rule, Waiver, load_policy, load_waivers
@@ -111,6 +112,15 @@ class Gate:
             for rule in self.policy.rule:
                 if rule.agent == agent.name:
                     check_rule(rule, agent)
+            for judge in self.policy.judge:
+                if (
+                    judge.agent == agent.name
+                    and judge.field
+                    and agent.fields.get(judge.field, {}).get("type") != "boolean"
+                ):
+                    raise SetupError(
+                        f"A judge's field must be true or false, and {judge.field!r} of {agent.name} is not."
+                    )
 
     def apply(self, run: RunInfo, analyses: Sequence[Analysis]) -> GateResult:
         self.check_against(run.agents)
@@ -139,7 +149,7 @@ class Gate:
                 stale.append(f"{waiver} matches no finding.")
         now = Rates.of(analyses)
         for finding in findings:
-            if self.baseline and finding.verdict and 0 < now.like(finding) <= self.baseline.like(finding):
+            if self.baseline and finding.verdict and self.baseline.excuses(finding, now):
                 excused.setdefault(finding.analysis_id, "No more frequent than in the baseline.")
             if self.policy.allow_refuted and finding.reason == "refuted":
                 excused.setdefault(finding.analysis_id, "Refuted by a second opinion.")
@@ -192,7 +202,10 @@ class Gate:
         name = f"{judge.agent} against labels"
         if judge.agent not in {analysis.agent for analysis in analyses}:
             return Check(name, "incomplete", "The agent has no results in this run.")
-        (found,) = validate(run, analyses, self.labels[judge.labels], judge.field, [judge.agent])
+        try:
+            (found,) = validate(run, analyses, self.labels[judge.labels], judge.field, [judge.agent])
+        except SetupError as error:
+            return Check(name, "incomplete", str(error))
         if found.strict_recall is None:
             return Check(name, "incomplete", "No label that matches a trace is true, so nothing can be measured.")
         precision, recall = found.precision or 0, found.strict_recall

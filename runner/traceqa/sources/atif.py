@@ -1,6 +1,5 @@
 """ATIF of every version, with its continuations, subagents and images."""
 
-import mmap
 import re
 from collections.abc import Iterator
 from contextlib import suppress
@@ -11,7 +10,7 @@ from typing import Any
 from traceqa.errors import UnreadableError
 from traceqa.sources import loose
 from traceqa.sources.chat import Chat
-from traceqa.sources.files import Input
+from traceqa.sources.files import MAX_DOCUMENT_BYTES, Input
 from traceqa.sources.loose import Json, decoded, dig, label, mapping, mappings, pick, without, words
 from traceqa.text import one_line
 from traceqa.trace import Call, Role, Step, Trace
@@ -41,15 +40,24 @@ def parts_among(paths: list[Path]) -> set[Path]:
     parts: set[Path] = set()
     for path in paths if len(paths) > 1 else []:
         with suppress(OSError, ValueError):
-            if path.suffix.lower() == ".json" and path.is_file():
+            if (
+                path.suffix.lower() == ".json"
+                and not path.is_symlink()
+                and path.is_file()
+                and path.stat().st_size <= MAX_DOCUMENT_BYTES
+            ):
                 parts.update(path.parent / name for name in _references(path, path.stat().st_mtime_ns))
     return parts
 
 
 @lru_cache(4096)
 def _references(path: Path, _changed: int) -> list[str]:
-    with path.open("rb") as file, mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as content:
-        return [words(decoded(name.decode())) for name in _REFERENCE.findall(content)]
+    names, tail = [], b""
+    with path.open("rb") as file:
+        while chunk := file.read(1 << 20):
+            names += _REFERENCE.findall(tail + chunk)
+            tail = chunk[-1100:]
+    return [words(decoded(name.decode())) for name in names]
 
 
 class Reader:

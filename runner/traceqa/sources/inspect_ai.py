@@ -11,6 +11,7 @@ from functools import partial
 from typing import Any
 
 from traceqa.errors import UnreadableError
+from traceqa.logs import log
 from traceqa.sources import loose
 from traceqa.sources.chat import Chat
 from traceqa.sources.files import Input, attempt, check_size, unreadable
@@ -44,7 +45,13 @@ def read(source: Input) -> Iterator[Trace]:
         raise UnreadableError("it is an Inspect log with no samples in it")
 
 
+def _warn_if_unfinished(source: Input, header: Json) -> None:
+    if header.get("status") != "success":
+        log.warning("This Inspect eval did not run to its end, so samples may be missing.", log=source.path)
+
+
 def _from_document(source: Input) -> Iterator[Trace]:
+    _warn_if_unfinished(source, source.first)
     for number, sample in enumerate(sequence(source.first.get("samples")), 1):
         read_one = partial(_sample, source, source.first, sample)
         yield attempt(read_one, f"{source.name}/{number}", NAME, f"{source.path}, sample {number}")
@@ -78,7 +85,7 @@ def _from_archive(source: Input) -> Iterator[Trace]:
         names = dict.fromkeys(archive.namelist())  # A sample that was rerun is there twice, and the last one counts.
         if not (headers := [name for name in _HEADERS if name in names]):
             raise UnreadableError("it is a zip file but not an Inspect log, so unpack it first")
-        header = mapping(member(headers[0]))
+        _warn_if_unfinished(source, header := mapping(member(headers[0])))
         for name in names:
             fallback, where = f"{source.name}/{name.removeprefix('samples/')}", f"{source.path}, {name}"
             if name.startswith("samples/") and name.endswith("/sample.json"):

@@ -25,7 +25,10 @@ def attach(trace: Trace, tasks: Path) -> None:
     for name in filter(None, names):
         folder = root if name == root.name and not os.path.isdir(root / name) else root / name
         if os.path.isdir(folder) and folder.resolve().is_relative_to(root) and not {"", ".", ".."} & {*name.split("/")}:
-            trace.task_files |= text_files(Input(folder))
+            try:
+                trace.task_files = trace.task_files | text_files(Input(folder))
+            except OSError as error:
+                trace.gaps.append(f"The task's files cannot be read: {error.strerror}.")
             return
     trace.gaps.append("No folder under --tasks is named as this trace's task, so its grader cannot be read.")
 

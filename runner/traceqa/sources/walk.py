@@ -62,7 +62,7 @@ class Walk:
         real = Path(os.path.realpath(path))
         if real in self._used:
             return False
-        if root and not real.is_relative_to(root) and path.suffix.lower() in _TRACE_SUFFIXES:
+        if root and not real.is_relative_to(root) and (path.suffix.lower() in _TRACE_SUFFIXES or real.is_dir()):
             raise UnreadableError("it is a link that leads out of the folder, so name its target as a source")
         if root and (not real.is_relative_to(root) or not (real.is_file() or real.is_dir())):
             self.pass_over(path)

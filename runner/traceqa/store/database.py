@@ -4,7 +4,7 @@ import fcntl
 import sqlite3
 import threading
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from typing import Any
 
@@ -50,21 +50,14 @@ class Database:
     def __init__(self, path: Path) -> None:
         self._path, self._lock = path, threading.RLock()
         try:
-            self._connection = sqlite3.connect(path, timeout=60, isolation_level=None, check_same_thread=False)
+            with ExitStack() as on_failure:
+                self._connection = sqlite3.connect(path, timeout=60, isolation_level=None, check_same_thread=False)
+                on_failure.callback(self._connection.close)
+                self._connection.row_factory = sqlite3.Row
+                self._open()
+                on_failure.pop_all()
         except sqlite3.Error as error:
-            raise SetupError(
-                f"Cannot open the store at {path.parent}: {error}. Choose another with --store."
-            ) from error
-        try:
-            self._connection.row_factory = sqlite3.Row
-            self._open()
-        except (sqlite3.Error, RunStopped, SetupError) as error:
-            self._connection.close()
-            if isinstance(error, sqlite3.Error):
-                raise SetupError(
-                    f"Cannot open the store at {path.parent}: {error}. Choose another with --store."
-                ) from error
-            raise
+            raise SetupError(f"Cannot open the store at {path.parent}: {error}. Try another --store.") from error
 
     def _open(self) -> None:
         self._connection.execute("PRAGMA foreign_keys = ON")

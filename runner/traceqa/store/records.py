@@ -8,6 +8,7 @@ from typing import Any, Literal
 from pydantic import BaseModel, Field
 
 from traceqa.analysis.result import Result
+from traceqa.text import visible
 
 State = Literal["idle", "queued", "running", "done"]
 
@@ -43,6 +44,7 @@ class Analysis(Result, Subject, _Identity):
     # Where the store has it. These are no part of the record.
     state: State = Field("done", exclude=True)
     workspace: str | None = Field(None, exclude=True)
+    reuse_key: str | None = Field(None, exclude=True)
 
     @property
     def about(self) -> str:
@@ -79,3 +81,6 @@ class RunInfo(BaseModel):
     passed_over: list[str] = []  # The first 1,000.
     passed_over_count: int = 0
     redactions: int = 0
+
+    def pass_over(self, paths: list[Path]) -> None:
+        self.passed_over, self.passed_over_count = [visible(str(path)) for path in paths[:1000]], len(paths)

@@ -14,7 +14,7 @@ from traceqa.agents.builtin import PATTERNS
 from traceqa.errors import SetupError
 from traceqa.sources.walk import STORE_MARKER
 from traceqa.store.database import Database
-from traceqa.store.records import Analysis, RunInfo, State
+from traceqa.store.records import Analysis, RunInfo, State, new_id
 from traceqa.text import folder_name
 from traceqa.trace import Trace
 from traceqa.workspace.prepare import Workspace
@@ -113,6 +113,11 @@ class Store:
         }
         self.db.put("analyses", "run_id, subject, agent", row)
 
+    def keep(self, analysis: Analysis, reuse_key: str) -> None:
+        """Save a copy on the side, which is no part of any results and serves only to be reused."""
+        aside = {"analysis_id": new_id(), "agent": "_kept", "trace_id": None, "task_id": reuse_key, "state": "done"}
+        self.save(analysis.model_copy(update=aside), reuse_key)
+
     def update(self, analysis: Analysis, reuse_key: str | None = None) -> None:
         """Like `save`, unless the row has been removed or replaced meanwhile."""
         with self.db.transaction():
@@ -162,6 +167,7 @@ class Store:
     def _analysis(self, row: sqlite3.Row) -> Analysis:
         analysis = Analysis.model_validate_json(row["record"])
         analysis.state, analysis.workspace = row["state"], row["workspace"]
+        analysis.reuse_key = row["reuse_key"]
         analysis.analysis_trace = row["own_trace"] and self.root / row["own_trace"]
         return analysis
 

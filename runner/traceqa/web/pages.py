@@ -44,7 +44,7 @@ _SUGGESTIONS = (
 @router.get("/")
 def home(site: TheSite) -> HTMLResponse:
     sizes = dict(map(tuple, site.store.db.query("SELECT run_id, count(*) FROM traces GROUP BY run_id")))
-    flagged = "SELECT run_id, count(*) FROM analyses WHERE outcome = 'flagged' GROUP BY run_id"
+    flagged = "SELECT run_id, count(*) FROM analyses WHERE outcome = 'flagged' AND agent != '_kept' GROUP BY run_id"
     return site.page(
         "home", runs=site.store.runs(), sizes=sizes, flagged=dict(map(tuple, site.store.db.query(flagged)))
     )

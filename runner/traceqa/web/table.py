@@ -54,16 +54,17 @@ def table(store: Store, run_id: str, view: View) -> Table:
         conditions.append(
             f"(instr(lower({own}), lower(:q)) OR trace_id IN ({_HAS} AND instr(lower({said}), lower(:q))))"
         )
-    values = view.model_dump() | {"run": run_id, "q": view.q.strip(), "skip": (view.page - 1) * PAGE}
+    values = view.model_dump() | {"run": run_id, "q": view.q.strip()}
+    chosen = f"FROM traces WHERE {' AND '.join(conditions)}"
+    ranked = store.db.query(
+        f"SELECT {_SORTS[view.sort]}, coalesce(task_id, ''), rowid {chosen} ORDER BY 1, 2, 3", values
+    )
+    by_task: dict[str, list[int]] = defaultdict(list)  # A task stands where its first trace would.
+    for _, task, place in ranked:
+        by_task[task].append(place)
+    places = [place for places in by_task.values() for place in places][(view.page - 1) * PAGE :][:PAGE]
     rows = store.db.query(
-        f"""WITH ranked AS MATERIALIZED (
-            SELECT rowid AS place, task_id, {_SORTS[view.sort]} AS rank FROM traces WHERE {" AND ".join(conditions)}
-        ), tasks AS MATERIALIZED (SELECT task_id, min(rank) AS best FROM ranked GROUP BY task_id), page AS (
-            SELECT place, best, rank FROM ranked JOIN tasks ON tasks.task_id IS ranked.task_id
-            ORDER BY best, ranked.task_id, rank, place LIMIT {PAGE} OFFSET :skip
-        ) SELECT traces.*, (SELECT count(*) FROM ranked) AS total FROM page JOIN traces ON traces.rowid = place
-        ORDER BY best, task_id, rank, place""",
-        values,
+        "SELECT traces.* FROM json_each(?) JOIN traces ON traces.rowid = value ORDER BY key", json.dumps(places)
     )
     subjects = [*(f"trace {row['trace_id']}" for row in rows), *{f"task {row['task_id']}" for row in rows}]
     analyses = store.select("run_id = ? AND subject IN (SELECT value FROM json_each(?))", run_id, json.dumps(subjects))
@@ -72,7 +73,7 @@ def table(store: Store, run_id: str, view: View) -> Table:
     for outcome, agent, state, number in store.db.query(tallies, run_id):
         counts[agent][outcome if state == "done" else state] += number
     return Table(
-        rows[0]["total"] if rows else 0,
+        len(ranked),
         [(task, list(group)) for task, group in groupby(rows, lambda row: row["task_id"])],
         {(analysis.task_id, analysis.trace_id, analysis.agent): analysis for analysis in analyses},
         counts,

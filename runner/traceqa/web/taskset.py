@@ -3,15 +3,17 @@
 import sqlite3
 import threading
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import closing
+from contextlib import closing, contextmanager
+from typing import NamedTuple
 
 from traceqa.agents.agent import Agent
-from traceqa.analysis.job import model_for
+from traceqa.analysis.job import Job
 from traceqa.batch.forecast import Forecast, forecast
 from traceqa.batch.plan import describe
 from traceqa.errors import SetupError
+from traceqa.settings import RULES
 from traceqa.sources.scan import Scan, is_hud, locate
 from traceqa.sources.watch import Watch
 from traceqa.store.records import Analysis, RunInfo
@@ -22,10 +24,15 @@ from traceqa.web.desk import Desk
 from traceqa.web.library import Column, Library
 from traceqa.workspace.files import read_trace
 
-# Not started, or ended in a way that another try, or another model, may better.
-RUNNABLE = """(state = 'idle' OR (state = 'done' AND outcome IN ('inconclusive', 'error')
-    AND json_extract(record, '$.model') IS NOT NULL AND (reuse_key IS NULL OR json_extract(record, '$.model') != ?)))"""
+# Not started, or ended in a way that another try may better.
+_RUNNABLE = """(state = 'idle' OR (state = 'done' AND outcome IN ('inconclusive', 'error')
+    AND json_extract(record, '$.model') IS NOT NULL AND reuse_key IS NULL))"""
 _PENDING = ("running", "unreadable")
+
+
+class _Added(NamedTuple):
+    cells: list[Analysis]
+    is_new: bool
 
 
 def define(store: Store, name: str | None, sources: Sequence[str], full_marks: float) -> RunInfo:
@@ -82,6 +89,7 @@ class Taskset:
     def remove_column(self, name: str) -> None:
         def remove() -> None:
             with self._lock, self._store.db.transaction():
+                self._keep("agent = ?", name)
                 self.columns = {key: column for key, column in self.columns.items() if key != name}
                 self.run.agents = [agent for agent in self.run.agents if agent.name != name]
                 self._store.db.query("DELETE FROM columns WHERE run_id = ? AND name = ?", self.run.run_id, name)
@@ -104,22 +112,28 @@ class Taskset:
         self._planning.submit(start).result()
 
     def _runnable(self, name: str | None, task: str | None, trace: str | None) -> list[tuple[Agent, list[Analysis]]]:
-        where = f"run_id = ? AND agent = ? AND {RUNNABLE} AND ? IN ('', task_id) AND ? IN ('', trace_id)"
+        where = f"run_id = ? AND agent = ? AND {_RUNNABLE} AND ? IN ('', task_id) AND ? IN ('', trace_id)"
         agents = [self._library.of(column) for column in self.columns.values() if name in (None, column.name)]
-        settings, run_id = self._desk.settings, self.run.run_id
-        return [
-            (a, [*self._store.select(where, run_id, a.name, model_for(a, settings), task or "", trace or "")])
-            for a in agents
-        ]
+        return [(a, [*self._store.select(where, self.run.run_id, a.name, task or "", trace or "")]) for a in agents]
 
     def _later(self, work: Callable[[], None]) -> None:
         def guarded() -> None:
-            with self._desk.reporting(self.run.run_id):
+            with self._attempting():
                 work()
             self._be_busy(-1)
 
         self._be_busy(1)
         self._planning.submit(guarded)
+
+    @contextmanager
+    def _attempting(self) -> Iterator[None]:
+        """After an error cells may be missing, which no gate could see. So it stays aborted until a restart."""
+        try:
+            yield
+        except Exception as error:
+            if not self._desk.stop.is_set():
+                self.run.why_aborted = self._desk.problems[self.run.run_id] = visible(str(error))
+                self._be_busy(0)
 
     def _be_busy(self, change: int) -> None:
         """While rows are still to be planned, no gate may take the taskset for finished."""
@@ -129,74 +143,96 @@ class Taskset:
             self._store.save_run(self.run)
 
     def _agents(self) -> list[Agent]:
-        return [self._library.of(column) for column in self.columns.values() if column.agent in self._library.agents]
+        agents = []
+        for column in self.columns.values():
+            with self._attempting():
+                agents.append(self._library.of(column))
+        return agents
+
+    def _keep(self, where: str, *values: str) -> None:
+        """Before cells are replaced, so that what was paid for can still be reused."""
+        for cell in self._store.select(f"run_id = ? AND {where}", self.run.run_id, *values):
+            if cell.reuse_key:
+                self._store.keep(cell, cell.reuse_key)
 
     def _fill(self, agent: Agent) -> None:
-        """Plan the cells that a column lacks."""
-        planned = self._store.db.query(
-            "SELECT subject FROM analyses WHERE run_id = ? AND agent = ?", self.run.run_id, agent.name
-        )
-        rows, subjects = self._store.traces(self.run.run_id), {subject for (subject,) in planned}
+        """Plan the cells that a column lacks, and those that another prompt, model or endpoint has outdated."""
+        current = set()
+        for cell in self._store.select("run_id = ? AND agent = ?", self.run.run_id, agent.name):
+            if self._is_outdated(agent, cell):
+                self._keep("analysis_id = ?", cell.analysis_id)
+            else:
+                current.add((cell.task_id, cell.trace_id))
+        rows = self._store.traces(self.run.run_id)
         for row in rows if agent.scope == "trace" else []:
-            if f"trace {row['trace_id']}" not in subjects and not self._desk.stop.is_set():
+            if (row["task_id"], row["trace_id"]) not in current and not self._desk.stop.is_set():
                 self._planner.plan(agent, stored_trace(self._store, row), row["workspace"])
         if agent.scope == "task":
-            self._plan_tasks(agent, {row["task_id"] for row in rows if f"task {row['task_id']}" not in subjects})
+            self._plan_tasks(agent, {row["task_id"] for row in rows if (row["task_id"], None) not in current})
 
-    def _plan_tasks(self, agent: Agent, tasks: set[str | None]) -> None:
+    def _is_outdated(self, agent: Agent, cell: Analysis) -> bool:
+        settings = self._desk.settings
+        is_only_looking = settings.default_model == RULES and not settings.model  # There is no key, this time.
+        if is_only_looking or not (cell.reuse_key and cell.workspace) or self._desk.stop.is_set():
+            return False
+        job = Job.of(agent, self._store.workspace(cell.workspace), settings)
+        return not any(cell.reuse_key in keys for keys in self._planner.keys(job))
+
+    def _plan_tasks(self, agent: Agent, tasks: set[str | None]) -> list[Analysis]:
         members: dict[str, list[str]] = defaultdict(list)
         for row in self._store.traces(self.run.run_id):
             if row["task_id"] and row["task_id"] in tasks:
-                members[row["task_id"]] += self._planner.members(
-                    agent, stored_trace(self._store, row), row["workspace"]
-                )
-        for task, workspaces in members.items():
-            self._planner.plan_task(agent, task, workspaces)
+                trace = stored_trace(self._store, row)
+                members[row["task_id"]] += self._planner.members(agent, trace, row["workspace"])
+        return [self._planner.plan_task(agent, task, workspaces) for task, workspaces in members.items()]
 
     def _follow(self) -> None:
-        desk, self.run.why_aborted = self._desk, None
-        with closing(Scan(self.run.sources, desk.settings)) as scan:
-            watch = Watch(scan, desk.stop, trusts_what_is_there=True)
-            try:
+        self.run.why_aborted = None
+        with closing(Scan(self.run.sources, self._desk.settings)) as scan:
+            watch = Watch(scan, self._desk.stop, trusts_what_is_there=True)
+            with self._attempting():
                 self._take(watch)
-                for agent in self._agents():
+            for agent in self._agents():
+                with self._attempting():
                     self._planning.submit(self._fill, agent).result()
-            except Exception as error:
-                self.run.why_aborted = desk.problems[self.run.run_id] = visible(str(error))
-            if desk.stop.is_set():
-                return
-            self.run.passed_over = [visible(str(path)) for path in scan.passed_over][:1000]
-            self.run.passed_over_count = len(scan.passed_over)
-            self._be_busy(-1)
-            while not self.run.why_aborted and watch.rest():
-                with desk.reporting(self.run.run_id):
+            if not self._desk.stop.is_set():
+                self.run.pass_over([*scan.passed_over])
+                self._be_busy(-1)
+            while watch.rest():
+                with self._attempting():
                     self._take(watch)
 
     def _take(self, watch: Watch) -> None:
-        changed: set[str | None] = set()
+        due: list[Analysis] = []
+        changed: dict[str | None, bool] = {}  # For each task, whether one of its traces has newly completed.
         for trace in watch.poll():
             if self._desk.stop.is_set():
                 return
             self._held.pop(trace.id, None)
-            changed |= {trace.task_id} if self._planning.submit(self._add, trace).result() else set()
+            if added := self._planning.submit(self._add, trace).result():
+                due += added.cells if added.is_new else []
+                changed[trace.task_id] = added.is_new or changed.get(trace.task_id, False)
         self._planning.submit(self._hold, watch.left_over()).result()
         for agent in self._agents() if changed else []:
             if agent.scope == "task":
-                self._planning.submit(self._plan_tasks, agent, changed).result()
+                planned = self._planning.submit(self._plan_tasks, agent, {*changed}).result()
+                due += [cell for cell in planned if changed[cell.task_id]]
+            if (column := self.columns.get(agent.name)) and column.automatic:
+                ids = [cell.analysis_id for cell in due if cell.agent == agent.name and cell.state == "idle"]
+                with self._desk.reporting(self.run.run_id):
+                    self._desk.start(self.run.run_id, agent, ids, unattended=True)
 
-    def _add(self, trace: Trace) -> bool:
-        """Whether it is news. Only a trace that has newly completed is analysed by itself."""
+    def _add(self, trace: Trace) -> _Added | None:
         before = self._store.trace(self.run.run_id, trace.id)
         key = self._planner.add(trace)
         if before and key and before["workspace"] == key:
-            return False
-        for agent in self._agents():
-            if agent.scope == "trace":
-                analysis, is_new = self._planner.plan(agent, trace, key), not before or before["status"] in _PENDING
-                if analysis.state == "idle" and is_new and self.columns[agent.name].automatic:
-                    with self._desk.reporting(self.run.run_id):
-                        self._desk.start(self.run.run_id, agent, [analysis.analysis_id], unattended=True)
-        return True
+            return None
+        if before:
+            self._keep("subject IN (?, ?)", f"trace {trace.id}", f"task {trace.task_id}")
+        # One that is only prepared differently, as after an upgrade, must not start spending by itself.
+        is_new = not before or any(before[name] != trace.row()[name] for name in ("status", "steps", "reward"))
+        cells = [self._planner.plan(agent, trace, key) for agent in self._agents() if agent.scope == "trace"]
+        return _Added(cells, is_new)
 
     def _hold(self, pending: Iterable[Trace]) -> None:
         """List what is unreadable or still being written. A whole trace that is being added to keeps its row."""
