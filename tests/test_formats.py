@@ -242,3 +242,11 @@ def test_files_that_the_real_programs_wrote(sample, calls, screenshots, rewards)
 def test_files_that_the_hud_sdk_wrote():
     seen = [(trace.status, trace.reward, trace.screenshots) for trace in read(SHARED / "samples/hud/sdk_local")]
     assert seen == [("completed", 0.5, 0), ("error", 0, 0), ("error", None, 0), ("completed", 1, 2)]
+
+
+def test_a_role_with_a_name_of_its_own_loses_no_call():
+    record = conversation("t", ("rm tests/test_a.py", "gone"))
+    record["messages"][1]["role"], record["messages"][2]["role"] = "coder", "terminal"
+    (trace,) = read(write("one.json", record))
+    assert trace.steps[1].calls[0].arguments == {"command": "rm tests/test_a.py"}
+    assert (trace.steps[2].text, trace.steps[2].answers) == ("gone", 2)

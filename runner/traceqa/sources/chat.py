@@ -31,6 +31,13 @@ def _role(message: Json) -> str:
     return words(message.get("role")).strip().lower()
 
 
+def _evident_role(message: Json) -> Role:
+    """Teams of agents name their roles freely, but whoever calls a tool is an agent."""
+    if pick(message, "tool_calls", "function_call") or any(map(_is_call, mappings(message.get("content")))):
+        return "agent"
+    return "tool" if message.get("tool_call_id") else "event"
+
+
 def _kind(block: Json) -> str:
     return words(block.get("type")).replace("-", "_")
 
@@ -101,7 +108,7 @@ class Chat:
         return last if last and last.role == "agent" and last.subagent == self.subagent else self.step("agent")
 
     def _message(self, message: Json, same_turn: bool) -> None:
-        role = _ROLES.get(_role(message), "event")
+        role = _ROLES.get(_role(message)) or _evident_role(message)
         content = pick(message, "content", "parts", "text")
         blocks = content if isinstance(content, list) else [content]
         results = [block for block in mappings(blocks) if _is_result(block)]
