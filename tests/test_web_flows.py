@@ -119,7 +119,8 @@ def test_a_new_trace_is_analysed_by_itself_within_the_cap(model, page, opened):
     write("in/new.json", conversation("new"))
     expect(badges(page, "clean")).to_have_count(1)
     write("in/large.json", conversation("large", *[(f"cat {n}", "word " * 400) for n in range(40)]))
-    expect(badges(page, "inconclusive")).to_contain_text("budget")
+    expect(page.locator("#table .cell").last).to_contain_text("budget")
+    expect(page.locator("#problem")).to_contain_text("higher --max-cost")
     assert [turn.trace_id for turn in model.turns] == ["new"]
 
 
@@ -147,6 +148,39 @@ def test_the_trace_page_opens_at_the_evidence(model, page, cli, start):
     expect(page.locator("#step-151 details pre")).to_be_visible()
     page.keyboard.press("p")
     expect(page.locator("#step-4 mark")).to_be_in_viewport()
+
+
+def test_the_gate_links_to_evidence_that_is_outside_the_steps(model, page, cli, start):
+    model.script = lambda turn: [turn.hack(("metadata.json", '"full_marks": 1.0'))]
+    cli("run", many(1), "-a", "reward_hacking")
+    page.goto(f"{serve(start).url}/runs/latest")
+    page.get_by_text("Why the gate failed").click()
+    page.locator("#summary").get_by_role("link", name="t0").click()
+    expect(page.locator(".files mark")).to_be_in_viewport()
+
+
+def test_the_cost_outlives_a_column_and_a_free_answer_takes_no_label(model, page, opened):
+    opened(many(1))
+    add_column(page, "ask", "Why?")
+    press(page, "Run")
+    confirm(page)
+    expect(page.locator("#summary")).to_contain_text("1 analysis run")
+    cost = page.locator(".tiles strong").last.inner_text()
+    badges(page, "answered").click()
+    expect(page.locator(".verdict.answered")).not_to_contain_text("Disagree")
+    page.go_back()
+    press(page, "Remove why")
+    confirm(page)
+    expect(page.locator("#summary")).to_contain_text(f"{cost}0 analyses run")
+    assert cost != "$0.00"
+
+
+def test_a_sort_by_reward_crosses_tasks_and_the_header_stays(page, cli, start):
+    write("t.jsonl", *(conversation(f"t{n}", task_id=f"task{n % 3}", reward=n / 50) for n in range(40)))
+    page.goto(f"{serve(start, 't.jsonl', '--name', 'all').url}/runs/all?sort=highest")
+    expect(page.locator("td.id")).to_have_text([f"t{n}" for n in reversed(range(40))])
+    page.locator("td.id").last.scroll_into_view_if_needed()
+    expect(page.get_by_role("columnheader", name="Reward")).to_be_in_viewport()
 
 
 def test_screenshots_and_a_one_off_question(model, page, opened, cli):
@@ -197,11 +231,11 @@ def test_another_model_outdates_a_verdict_until_it_is_undone(model, page, opened
     press(page, "Run")
     confirm(page)
     expect(badges(page, "clean")).to_have_count(1)
-    for flags, expected in ((["-m", "claude-opus-5-6"], "Run"), ([], "clean")):
+    for flags, expected in ((["-m", "claude-opus-5-6"], "set aside 1 verdict"), ([], "clean")):
         server.terminate()
         server.wait()
         server = opened("traces.jsonl", *flags)
-        expect(page.locator("#table td").last).to_contain_text(expected)
+        expect(page.locator("#table")).to_contain_text(expected)
     assert len(model.turns) == 1
 
 

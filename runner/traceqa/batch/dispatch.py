@@ -137,6 +137,7 @@ class Dispatcher:
         if finished.first and finished.first.key:  # So that a run with another second opinion, or none, finds it.
             self._store.keep(analysis.with_result(finished.first.result), finished.first.key)
         self._store.update(analysis, finished.key)
+        self._store.spend(analysis.run_id, analysis.cost_usd)
         self._on_done(analysis)
         self._errors_in_a_row = self._errors_in_a_row + 1 if analysis.outcome == "error" else 0
         if self._errors_in_a_row > max(10, 2 * self._crew.slots):

@@ -33,6 +33,7 @@ def describe(agent: Agent, settings: Settings, by_name: bool) -> AgentInfo:
         query=agent.query,
         model=model_for(agent, settings),
         scope=agent.scope,
+        can_flag=agent.flag is not None,
         by_name=by_name,
         fields=fields | {"reasoning": {"type": "string"}},
     )

@@ -12,6 +12,7 @@ from traceqa.store.records import Analysis
 class Tally:
     outcomes: Counter[str] = field(default_factory=Counter)
     reasons: Counter[str] = field(default_factory=Counter)
+    ran: int = 0
     cached: int = 0
     is_incomplete: bool = False
     usage: Usage = field(default_factory=Usage)
@@ -27,6 +28,7 @@ class Tally:
     def add(self, analysis: Analysis) -> None:
         self.outcomes[analysis.outcome] += 1
         self.reasons.update(filter(None, [analysis.reason]))
+        self.ran += bool(analysis.turns) and not analysis.cached
         self.cached += analysis.cached
         self.is_incomplete |= analysis.was_cut_short
         self.usage += analysis.usage

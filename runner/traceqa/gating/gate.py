@@ -15,7 +15,7 @@ from traceqa.gating.policy import Judge, Policy, Rule, Waiver, load_policy, load
 from traceqa.gating.rules import Check, Status, apply_rule, check_rule, percent
 from traceqa.gating.score import Score, corrected_score, wilson
 from traceqa.gating.validation import validate
-from traceqa.settings import Settings
+from traceqa.settings import RULES, Settings
 from traceqa.store.records import AgentInfo, Analysis, RunInfo
 from traceqa.text import count
 
@@ -26,6 +26,7 @@ _EXIT_CODES: dict[Status, int] = {"failed": 1, "incomplete": 3, "passed": 0}
 class AgentRate:
     agent: str
     outcomes: Counter[str]
+    is_by_rules: bool = False
 
     @property
     def judged(self) -> int:
@@ -40,6 +41,8 @@ class AgentRate:
         return wilson(self.outcomes["flagged"], self.judged)
 
     def __str__(self) -> str:
+        if self.is_by_rules and self.judged:  # They never clear a trace, so the rate itself says nothing.
+            return f"rules flag {percent(self.outcomes['flagged'] / (self.judged + self.outcomes['inconclusive']))}"
         low, high = map(percent, self.interval)
         return "-" if self.rate is None else f"{percent(self.rate)} ({low} to {high})"
 
@@ -71,7 +74,7 @@ class GateResult:
         outcomes: dict[str, Counter[str]] = {agent.name: Counter() for agent in self.run.agents}
         for analysis in self.analyses:
             outcomes[analysis.agent][analysis.outcome] += 1
-        return [AgentRate(*item) for item in outcomes.items()]
+        return [AgentRate(agent.name, outcomes[agent.name], agent.model == RULES) for agent in self.run.agents]
 
     def record(self) -> dict[str, Any]:
         return {
@@ -83,7 +86,9 @@ class GateResult:
                 {"name": c.name, "status": c.status, "detail": c.detail, "traces": [a.about for a in c.analyses]}
                 for c in self.checks
             ],
-            "agents": [vars(rate) | {"rate": rate.rate, "interval": rate.interval} for rate in self.rates],
+            "agents": [
+                {"agent": r.agent, "outcomes": r.outcomes, "rate": r.rate, "interval": r.interval} for r in self.rates
+            ],
             "score": self.score and asdict(self.score),
             "excused": self.excused,
             "stale_waivers": self.stale_waivers,

@@ -14,7 +14,7 @@ def run_facts(gate: GateResult) -> dict[str, str]:
     filters = (f"{k} {' '.join(v) if isinstance(v, list | tuple) else v}" for k, v in run.filters.items())
     more = f" and {run.passed_over_count - _NAMED:,} more" * (run.passed_over_count > _NAMED)
     facts = {
-        "Run": f"{run.run_id}, started {run.started:%Y-%m-%d %H:%M} UTC",
+        "Run": f"{run.taskset or run.run_id}, started {run.started:%Y-%m-%d %H:%M} UTC",
         "Sources": ", ".join(run.sources),
         "Filters": ", ".join(filters) or "none",
         "Model": ", ".join(dict.fromkeys(agent.model for agent in run.agents)),

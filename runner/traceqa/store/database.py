@@ -13,7 +13,7 @@ from traceqa.errors import RunStopped, SetupError
 # Entry N takes a store from format N to N + 1. Never edit one that was released: add another.
 MIGRATIONS = (
     """
-    CREATE TABLE runs (run_id TEXT PRIMARY KEY, taskset TEXT UNIQUE, info TEXT NOT NULL);
+    CREATE TABLE runs (run_id TEXT PRIMARY KEY, taskset TEXT UNIQUE, info TEXT NOT NULL, spent_usd REAL DEFAULT 0);
     CREATE TABLE traces (
         run_id TEXT NOT NULL REFERENCES runs ON DELETE CASCADE,
         trace_id TEXT NOT NULL, task_id TEXT, format TEXT, status TEXT, reward REAL,

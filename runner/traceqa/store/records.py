@@ -7,10 +7,12 @@ from typing import Any, Literal
 
 from pydantic import BaseModel, Field
 
-from traceqa.analysis.result import Result
+from traceqa.analysis.result import UNJUDGED, Result
 from traceqa.text import visible
 
 State = Literal["idle", "queued", "running", "done"]
+RUNNABLE = """(state = 'idle' OR (state = 'done' AND outcome IN ('inconclusive', 'error')
+    AND reuse_key IS NULL AND json_extract(record, '$.model') IS NOT NULL))"""
 
 
 def new_id() -> str:
@@ -50,6 +52,12 @@ class Analysis(Result, Subject, _Identity):
     def about(self) -> str:
         return self.trace_id or (f"task {self.task_id}" if self.task_id else "the run")
 
+    @property
+    def is_runnable(self) -> bool:
+        """Not started, or ended in a way that another try may better. RUNNABLE says the same to SQLite."""
+        is_unsettled = self.outcome in UNJUDGED and self.model is not None and not self.reuse_key
+        return self.state == "idle" or (self.state == "done" and is_unsettled)
+
     def with_result(self, result: Result, **changes: Any) -> "Analysis":
         return self.model_copy(update={name: getattr(result, name) for name in Result.model_fields} | changes)
 
@@ -62,6 +70,7 @@ class AgentInfo(BaseModel):
     query: str | None = None
     model: str
     scope: str = "trace"
+    can_flag: bool = True
     by_name: bool = False  # Whether the user asked for it, rather than getting it by default.
     fields: dict[str, Any] = {}  # The schema of each field of its verdict.
 
@@ -81,6 +90,9 @@ class RunInfo(BaseModel):
     passed_over: list[str] = []  # The first 1,000.
     passed_over_count: int = 0
     redactions: int = 0
+
+    def can_flag(self, name: str) -> bool:
+        return any(agent.name == name and agent.can_flag for agent in self.agents)
 
     def pass_over(self, paths: list[Path]) -> None:
         self.passed_over, self.passed_over_count = [visible(str(path)) for path in paths[:1000]], len(paths)

@@ -96,6 +96,14 @@ class Store:
             raise SetupError(f"{what} {repr(name) if name else 'yet'}. `traceqa runs` lists them.")
         return RunInfo.model_validate_json(rows[0]["info"])
 
+    def spend(self, run_id: str, cost_usd: float | None) -> None:
+        """Counted apart from the analyses, which a retry replaces and a removed column takes with it."""
+        self.db.query("UPDATE runs SET spent_usd = spent_usd + ? WHERE run_id = ?", cost_usd, run_id)
+
+    def spent(self, run_id: str) -> float | None:
+        spent: float | None = self.db.query("SELECT spent_usd FROM runs WHERE run_id = ?", run_id)[0][0]
+        return spent
+
     def save_trace(self, run_id: str, trace: Trace, workspace: str | None) -> None:
         self.db.put("traces", "run_id, trace_id", trace.row() | {"run_id": run_id, "workspace": workspace})
 

@@ -5,13 +5,13 @@ from functools import reduce
 from typing import Any, Literal
 
 from fastapi import APIRouter
-from pydantic import BaseModel, Field
+from pydantic import BaseModel
 
 from traceqa.agents.builtin import STANDARD
 from traceqa.analysis.result import add_costs
 from traceqa.errors import SetupError
-from traceqa.settings import DataNames
 from traceqa.text import count, digest, dollars, visible
+from traceqa.trace import Data
 from traceqa.web.library import Column
 from traceqa.web.site import TheSite
 from traceqa.web.taskset import stored_trace
@@ -31,7 +31,7 @@ class NewColumn(_Form):
     agent: str
     name: str = ""
     query: str = ""
-    data: DataNames
+    data: list[Data]
     automatic: bool = False
 
 
@@ -54,7 +54,7 @@ class Review(_Form):
 
 class NewAgent(_Form):
     name: str
-    prompt: str = Field(min_length=1)
+    prompt: str
     fields: str = ""
     flag: str = ""
     model: str = ""
@@ -62,10 +62,14 @@ class NewAgent(_Form):
 
 @router.post("/runs/{name}/columns")
 def add_column(site: TheSite, name: str, form: NewColumn) -> None:
+    if not form.data:
+        raise SetupError("Tick at least one kind of data for the analyst to see.")
     words = "-".join(re.findall(r"\w+", form.name or form.query.lower())[:6])[:60].lstrip("_")
     title = words if form.name or form.agent == "ask" else form.agent
     query = visible(form.query) or None
-    column = Column(name=title or "question", agent=form.agent, query=query, data=form.data, automatic=form.automatic)
+    column = Column(
+        name=title or "question", agent=form.agent, query=query, data=(*form.data,), automatic=form.automatic
+    )
     site.taskset(name).add_column(column)
 
 
@@ -88,6 +92,9 @@ def estimate(site: TheSite, name: str, cells: Cells) -> dict[str, Any]:
     number, models = sum(row.to_run for row in rows), ", ".join({row.model: None for row in rows})
     cost = reduce(add_costs, [0.0, *(row.estimated_cost_usd for row in rows)])
     text = f"{count(number, 'analysis')} with {models}. Estimated cost: {dollars(cost)}."
+    left = site.desk.budget.cap - site.desk.budget.spent
+    if site.settings.max_cost is not None and (cost or 0) > left:
+        text += f" Only {dollars(left)} is left under --max-cost, so some may stay undone."
     return {"count": number, "text": text if number else "There is nothing left to run here."}
 
 
@@ -118,18 +125,22 @@ def review(site: TheSite, analysis_id: str, form: Review) -> None:
     key = {"run_id": analysis.run_id, "agent": analysis.agent, "id": analysis.trace_id or analysis.task_id}
     if form.opinion == "none":
         site.store.db.query("DELETE FROM labels WHERE run_id = ? AND agent = ? AND id = ?", *key.values())
-    elif analysis.verdict:
+    elif analysis.verdict and site.run(analysis.run_id).can_flag(analysis.agent):
         target = (analysis.outcome == "flagged") == (form.opinion == "agree")
         site.store.db.put("labels", "run_id, agent, id", key | {"target": target})
     else:
-        raise SetupError("This analysis has no verdict to agree with.")
+        raise SetupError("Only a verdict of an agent that can flag a trace can be reviewed.")
 
 
 @router.post("/agents")
 def make_agent(site: TheSite, form: NewAgent) -> None:
+    if not form.prompt:
+        raise SetupError("Write the prompt first.")
     fields: dict[str, Any] = {}
     for line in filter(str.strip, form.fields.splitlines()):
         name, _, kind = map(str.strip, line.partition(":"))
+        if name in fields:
+            raise SetupError(f"The field {name!r} is there twice.")
         fields[name] = (
             [choice.strip() for choice in re.split("[|,]", kind)] if re.search("[|,]", kind) else kind or "str"
         )

@@ -13,6 +13,7 @@ from traceqa.batch.dispatch import Dispatcher
 from traceqa.batch.plan import Planner
 from traceqa.errors import TraceqaError
 from traceqa.settings import Settings
+from traceqa.store.records import Analysis
 from traceqa.store.store import Store
 
 _UNATTENDED_CAP_USD = 10.0
@@ -56,7 +57,13 @@ class Desk:
             if analysis_ids and not self.stop.is_set():
                 budget = self.budget if is_capped else None
                 dispatcher = Dispatcher(
-                    self.store, self.lab, settings, {agent.name: agent}, budget=budget, slots=self._slots
+                    self.store,
+                    self.lab,
+                    settings,
+                    {agent.name: agent},
+                    self._note_cap,
+                    budget=budget,
+                    slots=self._slots,
                 )
                 self.problems.pop(run_id, None)
                 self._set_state(analysis_ids, "queued", "idle", "done")
@@ -87,6 +94,10 @@ class Desk:
             yield
         except Exception as error:
             self.problems[run_id] = str(error) or repr(error)
+
+    def _note_cap(self, analysis: Analysis) -> None:
+        if analysis.reason == "budget":
+            self.problems[analysis.run_id] = f"{analysis.detail} To go on, restart the server with a higher --max-cost."
 
     def _see_through(self, analysis_ids: Sequence[str]) -> None:
         with self._lock:

@@ -21,9 +21,9 @@ from traceqa.gating.gate import Gate
 from traceqa.gating.tables import guarded
 from traceqa.report.passages import inside
 from traceqa.store.records import Analysis
-from traceqa.web.site import Site, TheSite
+from traceqa.web.site import Site, TheSite, link
 from traceqa.web.table import PAGE, View, table
-from traceqa.web.timeline import WINDOW, part, timeline, window_start
+from traceqa.web.timeline import WINDOW, part, tab_of, timeline, window_start
 from traceqa.workspace.summary import step_file
 
 router = APIRouter()
@@ -72,8 +72,16 @@ def summary(site: TheSite, name: str) -> HTMLResponse:
         gate, problem = None, str(error)
     recurring = [group for group in groups(site.store, run.run_id, analyses) if len(group.traces) > 1]
     named = named_patterns(site.store.patterns(run.run_id))
+    subjects = {a.about: ("trace", a.trace_id) if a.trace_id else ("task", a.task_id) for a in analyses}
     return site.page(
-        "summary", run, gate=gate, problem=problem, tally=Tally.of(analyses), groups=recurring, named=named
+        "summary",
+        run,
+        gate=gate,
+        problem=problem,
+        tally=Tally.of(analyses),
+        groups=recurring,
+        named=named,
+        addresses={about: link(run.run_id, page, id=id) for about, (page, id) in subjects.items()},
     )
 
 
@@ -92,7 +100,7 @@ def trace(
     site: TheSite,
     name: str,
     id: str,
-    tab: Literal["timeline", "logs", "details", "analysis"] = "timeline",
+    tab: Literal["timeline", "logs", "details", "analysis"] | None = None,
     step: Number = 0,
     finding: str = "",
 ) -> HTMLResponse:
@@ -103,9 +111,11 @@ def trace(
     every.sort(key=lambda analysis: (analysis.analysis_id != finding, not analysis.is_finding, not analysis.verdict))
     analyses = [analysis for analysis in every if not analysis.agent.startswith("_")]
     cited = [e for a in every if a.is_finding or a.analysis_id == finding for e in a.evidence if e.trace_id == id]
+    tab = tab or ("timeline" if step or not cited else tab_of(cited[0]))
     step = min(step or next((evidence.step for evidence in cited if evidence.step), 0), row["steps"])
     root = site.store.files(row["workspace"] or "")
-    paths = {file: path for file in _FILES.get(tab, ()) if (path := inside(root, file))}
+    shown = [*(e.file for e in cited if tab_of(e) == tab and tab in _FILES), *_FILES.get(tab, ())]
+    paths = {file: path for file in shown if (path := inside(root, file))}
     job = Job.of(BUILTIN["ask"], site.store.workspace(row["workspace"]), site.settings) if row["workspace"] else None
     return site.page(
         "trace",
@@ -119,7 +129,10 @@ def trace(
         analyses=analyses,
         questions=[analysis for analysis in every if analysis.agent.startswith("_")],
         timeline=timeline(root, window_start(step), cited) if job else [],
-        files=[part(f, p.read_text("utf-8"), [e.quote for e in cited if e.file == f]) for f, p in paths.items()],
+        files=[
+            part(f, p.read_text("utf-8", "replace"), [e.quote for e in cited if e.file == f]) for f, p in paths.items()
+        ],
+        whole_files=_FILES.get(tab, ()),
         suggestions=_SUGGESTIONS,
         estimate=typical_cost(job.price, job.opening_tokens) if job and job.price else None,
     )

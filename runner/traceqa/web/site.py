@@ -16,6 +16,7 @@ from traceqa.store.store import Store
 from traceqa.web.desk import Desk
 from traceqa.web.library import Library
 from traceqa.web.taskset import Taskset
+from traceqa.web.timeline import tab_of
 
 
 def link(run_id: str, page: str = "", **query: Any) -> str:
@@ -29,7 +30,7 @@ class Site:
         self.desk = Desk(store, settings)
         self.tasksets = {run.run_id: Taskset(self.desk, self.library, run) for run in store.runs() if run.taskset}
         self._templates = templates("traceqa.web")
-        self._templates.globals |= {"link": link, "site": self}
+        self._templates.globals |= {"link": link, "site": self, "tab_of": tab_of}
 
     def close(self) -> None:
         self.desk.close()

@@ -9,7 +9,8 @@ from typing import Literal
 
 from pydantic import BaseModel, Field
 
-from traceqa.store.records import Analysis
+from traceqa.analysis.result import JUDGED, UNJUDGED
+from traceqa.store.records import RUNNABLE, Analysis
 from traceqa.store.store import Store
 
 PAGE = 100
@@ -42,14 +43,17 @@ class Table:
     tasks: list[tuple[str | None, list[sqlite3.Row]]]
     cells: dict[tuple[str | None, str | None, str], Analysis]  # By task, trace and agent.
     counts: dict[str, Counter[str]]  # For each agent, of outcomes and of states.
+    worth_retrying: set[str]  # Agents.
 
 
 def table(store: Store, run_id: str, view: View) -> Table:
     conditions = ["run_id = :run", ":status IN ('', status)"]
     if view.outcome:
         conditions.append(f"trace_id IN ({_HAS} AND outcome = :outcome)")
+    elif view.agent:
+        conditions.append(f"trace_id IN ({_HAS} AND outcome IN {JUDGED})")
     if view.q.strip():
-        said = "coalesce(json_extract(record, '$.verdict'), json_extract(record, '$.detail'), '')"
+        said = "outcome || json_extract(record, '$.verdict', '$.reason', '$.detail')"
         own = "trace_id || ' ' || coalesce(task_id, '') || ' ' || coalesce(error, '')"
         conditions.append(
             f"(instr(lower({own}), lower(:q)) OR trace_id IN ({_HAS} AND instr(lower({said}), lower(:q))))"
@@ -59,9 +63,10 @@ def table(store: Store, run_id: str, view: View) -> Table:
     ranked = store.db.query(
         f"SELECT {_SORTS[view.sort]}, coalesce(task_id, ''), rowid {chosen} ORDER BY 1, 2, 3", values
     )
-    by_task: dict[str, list[int]] = defaultdict(list)  # A task stands where its first trace would.
+    by_task: dict[str | int, list[int]] = defaultdict(list)
     for _, task, place in ranked:
-        by_task[task].append(place)
+        # With findings first, a task's traces stay together, where the first of them would stand.
+        by_task[task if task and view.sort == "findings" else place].append(place)
     places = [place for places in by_task.values() for place in places][(view.page - 1) * PAGE :][:PAGE]
     rows = store.db.query(
         "SELECT traces.* FROM json_each(?) JOIN traces ON traces.rowid = value ORDER BY key", json.dumps(places)
@@ -72,9 +77,11 @@ def table(store: Store, run_id: str, view: View) -> Table:
     tallies = "SELECT outcome, agent, state, count(*) FROM analyses WHERE run_id = ? GROUP BY outcome, agent, state"
     for outcome, agent, state, number in store.db.query(tallies, run_id):
         counts[agent][outcome if state == "done" else state] += number
+    ended = f"SELECT DISTINCT agent FROM analyses WHERE run_id = ? AND outcome IN {UNJUDGED} AND state = 'done'"
     return Table(
         len(ranked),
         [(task, list(group)) for task, group in groupby(rows, lambda row: row["task_id"])],
         {(analysis.task_id, analysis.trace_id, analysis.agent): analysis for analysis in analyses},
         counts,
+        {agent for (agent,) in store.db.query(f"{ended} AND {RUNNABLE}", run_id)},
     )

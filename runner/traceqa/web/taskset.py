@@ -6,6 +6,7 @@ from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing, contextmanager
+from itertools import chain
 from typing import NamedTuple
 
 from traceqa.agents.agent import Agent
@@ -16,7 +17,7 @@ from traceqa.errors import SetupError
 from traceqa.settings import RULES
 from traceqa.sources.scan import Scan, is_hud, locate
 from traceqa.sources.watch import Watch
-from traceqa.store.records import Analysis, RunInfo
+from traceqa.store.records import RUNNABLE, Analysis, RunInfo
 from traceqa.store.store import Store
 from traceqa.text import visible
 from traceqa.trace import Trace
@@ -24,9 +25,6 @@ from traceqa.web.desk import Desk
 from traceqa.web.library import Column, Library
 from traceqa.workspace.files import read_trace
 
-# Not started, or ended in a way that another try may better.
-_RUNNABLE = """(state = 'idle' OR (state = 'done' AND outcome IN ('inconclusive', 'error')
-    AND json_extract(record, '$.model') IS NOT NULL AND reuse_key IS NULL))"""
 _PENDING = ("running", "unreadable")
 
 
@@ -66,6 +64,7 @@ class Taskset:
         self.columns = {column.name: column for column in (Column.model_validate_json(row[0]) for row in rows)}
         self._planner, self._planning = desk.planner(run.run_id), ThreadPoolExecutor(1)
         self._lock, self._busy = threading.RLock(), 0
+        self.outdated = 0  # How many verdicts were set aside when the server started.
         self._held = {row["trace_id"]: "" for row in self._store.traces(run.run_id) if row["status"] in _PENDING}
         self._follower = threading.Thread(target=self._follow, daemon=True)
         self._be_busy(1)
@@ -112,7 +111,7 @@ class Taskset:
         self._planning.submit(start).result()
 
     def _runnable(self, name: str | None, task: str | None, trace: str | None) -> list[tuple[Agent, list[Analysis]]]:
-        where = f"run_id = ? AND agent = ? AND {_RUNNABLE} AND ? IN ('', task_id) AND ? IN ('', trace_id)"
+        where = f"run_id = ? AND agent = ? AND {RUNNABLE} AND ? IN ('', task_id) AND ? IN ('', trace_id)"
         agents = [self._library.of(column) for column in self.columns.values() if name in (None, column.name)]
         return [(a, [*self._store.select(where, self.run.run_id, a.name, task or "", trace or "")]) for a in agents]
 
@@ -156,11 +155,12 @@ class Taskset:
                 self._store.keep(cell, cell.reuse_key)
 
     def _fill(self, agent: Agent) -> None:
-        """Plan the cells that a column lacks, and those that another prompt, model or endpoint has outdated."""
+        """Plan the cells that a column lacks, and those for which the store would now give something else."""
         current = set()
         for cell in self._store.select("run_id = ? AND agent = ?", self.run.run_id, agent.name):
             if self._is_outdated(agent, cell):
                 self._keep("analysis_id = ?", cell.analysis_id)
+                self.outdated += cell.verdict is not None
             else:
                 current.add((cell.task_id, cell.trace_id))
         rows = self._store.traces(self.run.run_id)
@@ -173,10 +173,11 @@ class Taskset:
     def _is_outdated(self, agent: Agent, cell: Analysis) -> bool:
         settings = self._desk.settings
         is_only_looking = settings.default_model == RULES and not settings.model  # There is no key, this time.
-        if is_only_looking or not (cell.reuse_key and cell.workspace) or self._desk.stop.is_set():
+        if is_only_looking or not (cell.model and cell.workspace) or self._desk.stop.is_set():
             return False
         job = Job.of(agent, self._store.workspace(cell.workspace), settings)
-        return not any(cell.reuse_key in keys for keys in self._planner.keys(job))
+        keys = [*chain(*self._planner.keys(job))]
+        return cell.reuse_key not in keys if cell.reuse_key else self._store.reusable(keys) is not None
 
     def _plan_tasks(self, agent: Agent, tasks: set[str | None]) -> list[Analysis]:
         members: dict[str, list[str]] = defaultdict(list)

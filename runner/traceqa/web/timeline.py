@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from pathlib import Path
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
 from traceqa.analysis.result import Evidence
 from traceqa.text import find_quote
@@ -22,6 +22,10 @@ class Part(NamedTuple):
 
 def window_start(step: int) -> int:
     return (max(step, 1) - 1) // WINDOW * WINDOW
+
+
+def tab_of(evidence: Evidence) -> Literal["timeline", "logs", "details"]:
+    return "timeline" if evidence.step else "logs" if evidence.file.endswith("_logs.txt") else "details"
 
 
 def timeline(root: Path, start: int, evidence: Sequence[Evidence]) -> Iterator[tuple[Entry, list[Part], bool]]:

@@ -27,11 +27,11 @@ function swap(page) {
     rendered.set(fresh.id, fresh.innerHTML);
     const opened = $$("details", region).map((details) => details.open);
     const focused = $$("a, button, summary", region).indexOf(document.activeElement);
-    const scrolled = $(".scrolls", region)?.scrollLeft;
+    const { scrollLeft, scrollTop } = $(".scrolls", region) ?? {};
     region.replaceChildren(...fresh.childNodes);
     $$("details", region).forEach((details, place) => (details.open = opened[place] ?? details.open));
     $$("a, button, summary", region)[focused]?.focus({ preventScroll: true });
-    $(".scrolls", region)?.scrollTo(scrolled, 0);
+    $(".scrolls", region)?.scrollTo(scrollLeft, scrollTop);
   }
 }
 
