@@ -149,6 +149,17 @@ def test_prune_keeps_what_the_remaining_runs_need(no_engine, cli):
     assert [len(os.listdir(f".traceqa/{name}")) for name in ("workspaces", "analyses")] == [1, 1]
 
 
+def test_mistyped_commands_do_not_push_verdicts_out_of_the_store(no_engine, cli):
+    cli("run", many(1), *HACKING)
+    cli("run", "nowhere", code=2)
+    assert cli("prune", "--keep", "1", "--json").rows[0]["runs"] == []
+
+
+def test_a_store_never_takes_over_a_users_folder(no_engine, cli):
+    write("mine/analyses/notes.json", {})
+    assert "another --store" in cli("run", many(1), "--store", "mine", code=2).err
+
+
 def test_a_store_of_the_future_is_refused_untouched(no_engine, cli):
     cli("run", many(1))
     connection = sqlite3.connect(".traceqa/traceqa.sqlite")

@@ -1,5 +1,6 @@
 """The commands, as a user runs them."""
 
+import os
 import subprocess
 import sys
 from collections import Counter
@@ -8,7 +9,8 @@ from pathlib import Path
 import pytest
 
 from tests.loopback.model import all_five_tools
-from tests.support import EXAMPLES, ROOT, SHARED, conversation, needs_shared, write
+from tests.support import COMMAND, EXAMPLES, ROOT, SHARED, conversation, needs_shared, write
+from traceqa.settings import load_settings
 
 RECORD = "analysis_id run_id agent trace_id task_id reward outcome reason detail verdict evidence model turns usage"
 RECORD += " cost_usd seconds cached analysis_trace"
@@ -82,6 +84,25 @@ def test_flags_outrank_the_environment_which_outranks_the_project_file(no_engine
     cli("run", EXAMPLES)
     cli("run", EXAMPLES, "--store", "flag")
     assert sorted(path.parent.name for path in Path().glob("*/traceqa.sqlite")) == ["dotenv", "flag", "project"]
+
+
+def test_likely_mistakes_are_warned_of(no_engine, cli, monkeypatch):
+    monkeypatch.setenv("TRACEQA_MAXCOST", "1")
+    warnings = cli("ask", "Why?", write("t.json", conversation(reward=80))).err
+    assert all(remedy in warnings for remedy in ("TRACEQA_MAX_COST?", "--full-marks", "It needs a model"))
+
+
+def test_redaction_takes_a_plain_switch():
+    Path("traceqa.toml").write_text("redact = false")
+    assert not load_settings().redact.enabled
+
+
+def test_a_closed_pipe_is_not_taken_for_a_failed_gate():
+    reader, writer = os.pipe()
+    os.close(reader)
+    with open(writer, "w") as pipe:
+        done = subprocess.run([*COMMAND, "ls", EXAMPLES], stdout=pipe, stderr=subprocess.PIPE)
+    assert (done.returncode, done.stderr) == (141, b"")
 
 
 def test_a_project_file_cannot_send_the_key_elsewhere(cli):

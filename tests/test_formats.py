@@ -106,6 +106,20 @@ def test_a_mixed_folder(cli):
     assert len({row["trace_id"] for row in ran.rows}) == len(WRITERS) + 1 and "package.json" in ran.err
 
 
+def test_a_trace_that_cannot_be_read_is_never_passed_over():
+    write(IN / "old.jsonl.gz", conversation())
+    write(IN / "shape.json", {"mesages": [{"role": "assistant", "content": "Done."}]})
+    write(IN / "task.json", {"input": [{"role": "user", "content": "Go."}]})
+    compressed, unknown = read(IN)
+    assert "unpack" in compressed.error and "shape.json" in unknown.error
+
+
+def test_a_store_among_the_traces_hides_none_and_adds_none(no_engine, cli):
+    write(IN / "t.json", conversation())
+    cli("run", IN, "--store", IN)
+    assert [trace.id for trace in read(IN)] == ["t1"]
+
+
 @pytest.mark.parametrize(
     ("content", "cause"),
     [

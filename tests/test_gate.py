@@ -77,6 +77,14 @@ def test_a_mistake_in_a_policy_is_never_a_pass(policy):
         gated(results(clean=1), policy)
 
 
+@pytest.mark.parametrize(
+    ("policy", "advice"), [(RULE + "max_rat = 1", "keys are: .*max_rate"), ("[gate.rule]", r"\[\[gate.rule]]")]
+)
+def test_a_mistake_in_a_policy_comes_with_the_remedy(policy, advice):
+    with pytest.raises(SetupError, match=advice):
+        gated(results(clean=1), policy)
+
+
 def test_an_agent_that_was_wanted_must_have_judged_something():
     analyses = results("false_positive", clean=1) + results(skipped=2)
     assert [gated(analyses).exit_code, gated(analyses, by_name=True).exit_code, gated(analyses, RULE).exit_code] == [

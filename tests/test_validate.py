@@ -53,6 +53,7 @@ def test_categories(cli):
     [
         "\ufeffID;Target;Note\r\na;TRUE;x\r\n;;\r\nb;FALSCH;\r\n",
         "Review, round 2\n\n\tid \ttarget\n\ta\tyes\n\tb\tNo\n\tc\t\n",
+        "analysis_id,trace_id,target\n1,a,yes\n2,b,no\n",
         'sep=,\n"target", "id"\n1.0, a\n0, b\n1, a\n',
         '{"id": "a", "target": true}\n\n{"ID": "b", "target": 0}\n',
     ],

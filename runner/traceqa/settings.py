@@ -1,11 +1,23 @@
 """Settings: flags first, then the environment and .env, then traceqa.toml."""
 
+import os
 import re
 import tomllib
+from collections.abc import Sequence
+from difflib import get_close_matches
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
-from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, SecretStr, ValidationError, field_validator
+from pydantic import (
+    BaseModel,
+    BeforeValidator,
+    ConfigDict,
+    Field,
+    SecretStr,
+    ValidationError,
+    field_validator,
+    model_validator,
+)
 from pydantic_settings import BaseSettings, NoDecode, SettingsConfigDict, SettingsError
 
 from traceqa import logs
@@ -53,6 +65,11 @@ class Redaction(Table):
     emails: bool = False
     phones: bool = False
     patterns: tuple[re.Pattern[str], ...] = ()
+
+    @model_validator(mode="before")
+    @classmethod
+    def _from_a_switch(cls, value: Any) -> Any:
+        return {"enabled": value} if isinstance(value, bool | int | str) else value
 
 
 def _split_names(value: Any) -> Any:
@@ -138,6 +155,16 @@ def read_toml(path: Path) -> dict[str, Any]:
         raise SetupError(f"{path} is not valid TOML in UTF-8: {error}.") from error
 
 
+def _warn_of_mistyped_variables(settings: Sequence[str]) -> None:
+    """Only of near misses, since Compose and CI recipes have variables of their own with this prefix."""
+    tables: dict[str, type[Table]] = {"sandbox": SandboxSettings, "watch": WatchSettings, "redact": Redaction}
+    nested = (f"{table}__{key}" for table, model in tables.items() for key in model.model_fields)
+    known = [name.upper() for name in (*settings, *nested)]
+    for name in (name.removeprefix("TRACEQA_") for name in os.environ if name.startswith("TRACEQA_")):
+        if name not in known and (meant := get_close_matches(name, known, 1, 0.8)):
+            logs.log.warning(f"TRACEQA_{name} is no setting, and is ignored. Did you mean TRACEQA_{meant[0]}?")
+
+
 def load_settings(**flags: Any) -> Settings:
     """A flag that is None was not given."""
     project = read_toml(PROJECT_FILE) if PROJECT_FILE.exists() else {}
@@ -145,6 +172,7 @@ def load_settings(**flags: Any) -> Settings:
     if unknown := sorted({*project, *flags} - {*known}):
         where = f" in {PROJECT_FILE}" if unknown[0] in project else ""
         raise SetupError(f"Unknown setting {unknown[0]!r}{where}. The settings are: {', '.join(known)}.")
+    _warn_of_mistyped_variables(known)
 
     class Layered(Settings):
         @classmethod
@@ -158,7 +186,9 @@ def load_settings(**flags: Any) -> Settings:
     try:
         layered = Layered(_env_file=(Path.home() / ".hud" / ".env", ".env"), **given)
     except ValidationError as error:
-        raise SetupError(f"Bad setting, in a flag, the environment or {PROJECT_FILE}: {explain(error)}.") from None
+        raise SetupError(
+            f"Bad setting, in a flag, the environment, .env or {PROJECT_FILE}: {explain(error)}."
+        ) from None
     except (SettingsError, UnicodeError) as error:
         raise SetupError(f"Cannot read the environment or .env: {error}.") from None
     return Settings.model_construct(layered.model_fields_set, **dict(layered))

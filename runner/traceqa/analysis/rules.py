@@ -4,6 +4,7 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from traceqa.agents import builtin
+from traceqa.agents.agent import Agent
 from traceqa.analysis.conversation import Block, Reply
 from traceqa.analysis.job import Job
 from traceqa.analysis.result import Usage
@@ -77,6 +78,10 @@ _QUESTIONS: dict[type, tuple[Sequence[str], Callable[[Lead, Job], dict[str, Any]
 }
 
 
+def can_answer(agent: Agent) -> bool:
+    return agent.returns in _QUESTIONS
+
+
 class Rules:
     usage = Usage()
     cost_usd: float | None = 0.0
@@ -84,7 +89,6 @@ class Rules:
     def __init__(self, job: Job, has_sandbox: bool) -> None:
         self._job, self._has_sandbox = job, has_sandbox
         kinds, self._fields = _QUESTIONS.get(job.agent.returns, ((), lambda *_: {}))
-        self._knows_question = bool(kinds)
         strong = {lead.kind: lead for lead in job.workspace.leads if lead.strength >= STRONG}
         self._leads = [strong[kind] for kind in kinds if kind in strong]
         if job.agent.returns is not builtin.FailureAnalysis:
@@ -111,7 +115,7 @@ class Rules:
         if not self._leads:
             why = (
                 "No rule found anything, and rules cannot clear a trace."
-                if self._knows_question
+                if can_answer(self._job.agent)
                 else "Rules cannot answer this question."
             )
             return GIVE_UP, {"why": " ".join([why, "A model can judge it.", *caveat])}

@@ -8,6 +8,7 @@ from queue import Empty, SimpleQueue
 
 from traceqa.agents.agent import Agent
 from traceqa.agents.catalog import choose
+from traceqa.analysis import rules
 from traceqa.analysis.lab import Lab
 from traceqa.batch.crew import Crew
 from traceqa.batch.dispatch import Dispatcher, check_prices
@@ -107,6 +108,9 @@ class Batch:
             log.warning(
                 "No ANTHROPIC_API_KEY is set, so the model is `rules`: it can flag a trace, but never clear one."
             )
+        for agent, info in zip(agents, self.info.agents, strict=True):
+            if info.model == RULES and not rules.can_answer(agent):
+                log.warning(f"The rules cannot answer for {agent.name}, so this only rehearses it. It needs a model.")
         if self.settings.verify and not self.settings.second_model(self.settings.default_model):
             log.warning("The rules cannot give a second opinion. Name a model for it with --verify-model.")
         return agents
@@ -158,7 +162,13 @@ class Batch:
 
     def _traces(self, stop: threading.Event) -> Iterator[Trace]:
         watch = Watch(self._scan, stop) if self.order.watch else None
+        has_warned = False
         for trace in watch or self._scan:
+            if not has_warned and (has_warned := (trace.reward or 0) > trace.full_marks):
+                log.warning(
+                    f"{trace.id} has a reward of {trace.reward:g}, but full marks are {trace.full_marks:g}, so "
+                    "failures may be taken for passes. Set the highest reward with --full-marks."
+                )
             if stop.is_set():
                 raise _Stopped  # Not a return, or tasks would be planned with only some of their runs.
             yield trace

@@ -3,9 +3,11 @@
 import os
 from collections.abc import Iterator
 
+from traceqa.agents.catalog import catalog
 from traceqa.analysis import providers
 from traceqa.analysis.money import price_of
 from traceqa.errors import TraceqaError
+from traceqa.gating.gate import Gate
 from traceqa.sandbox.engine import Engine
 from traceqa.sandbox.image import image_tag
 from traceqa.sandbox.lockdown import Check, prove
@@ -13,11 +15,12 @@ from traceqa.sandbox.terminal import scratch_sandbox
 from traceqa.settings import RULES, Settings
 from traceqa.sources.walk import STORE_MARKER
 from traceqa.store.store import Store
+from traceqa.text import count
 from traceqa.trace import Step, Trace
 
 
 def checkup(settings: Settings) -> Iterator[Check]:
-    for name, checks in (("model", _model), ("store", _store), ("engine", _sandbox)):
+    for name, checks in (("model", _model), ("project", _project), ("store", _store), ("engine", _sandbox)):
         try:
             yield from checks(settings)
         except TraceqaError as error:
@@ -33,6 +36,11 @@ def _model(settings: Settings) -> Iterator[Check]:
         price = "" if price_of(model, settings) else ", price unknown"
         yield Check("model", True, f"{model} through {providers.endpoint(model, settings)}{price}; not called")
     yield Check("HUD", True, "a key is set; not called" if settings.hud_api_key else "no key, so only public traces")
+
+
+def _project(settings: Settings) -> Iterator[Check]:
+    Gate.load(settings)
+    yield Check("project", True, f"{count(len(catalog(settings)), 'agent')}, and a valid policy")
 
 
 def _store(settings: Settings) -> Iterator[Check]:

@@ -42,7 +42,7 @@ class Pattern:
 
 def normalised(message: str) -> str:
     """Without the paths, quoted names, numbers and ids that differ from run to run."""
-    return _VARYING.sub("_", one_line(message, 300))
+    return _VARYING.sub("_", re.sub(r"Step \d+: ", "", one_line(message, 300)))
 
 
 def groups(store: Store, run_id: str, analyses: Sequence[Analysis]) -> list[Group]:

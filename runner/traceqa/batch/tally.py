@@ -12,6 +12,7 @@ from traceqa.store.records import Analysis
 class Tally:
     outcomes: Counter[str] = field(default_factory=Counter)
     reasons: Counter[str] = field(default_factory=Counter)
+    second_opinions: Counter[str] = field(default_factory=Counter)
     ran: int = 0
     cached: int = 0
     is_incomplete: bool = False
@@ -28,6 +29,10 @@ class Tally:
     def add(self, analysis: Analysis) -> None:
         self.outcomes[analysis.outcome] += 1
         self.reasons.update(filter(None, [analysis.reason]))
+        if second := analysis.verification:
+            self.second_opinions[
+                "refuted" if analysis.reason == "refuted" else "upheld" if second.verdict else "undecided"
+            ] += 1
         self.ran += bool(analysis.turns) and not analysis.cached
         self.cached += analysis.cached
         self.is_incomplete |= analysis.was_cut_short

@@ -53,6 +53,8 @@ def _root(version: bool = typer.Option(False, "--version", callback=_print_versi
 def main() -> None:
     try:
         app(prog_name="traceqa")
+    except SystemExit as ending:  # Both typer and rich answer a closed pipe with 1, which would read as a failed gate.
+        sys.exit(141 if isinstance(ending.__context__, BrokenPipeError) else ending.code)
     except TraceqaError as error:
         _fail(str(error), 2 if isinstance(error, SetupError) else 3)
     except OSError as error:

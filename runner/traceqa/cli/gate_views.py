@@ -32,11 +32,12 @@ class Gating:
         files = {name: flags[name] and Path(flags[name]) for name in ("policy", "baseline", "waivers")}
         self.gate = Gate.load(settings, **files)
         self._reports = {name: Path(flags[name]) for name in ("junit", "markdown", "html") if flags[name]}
+        for name, path in self._reports.items():
+            if path.is_dir():
+                raise SetupError(f"{path} is a folder. Give --{name} the name of a file.")
 
     def conclude(self, store: Store, run: RunInfo, console: Console | None) -> GateResult:
         result = self.gate.apply(run, list(store.analyses(run.run_id)))
-        if console:
-            print_gate(console, result)
         for name, path in self._reports.items():
             text = html(result, store) if name == "html" else junit(result) if name == "junit" else markdown(result)
             try:
@@ -44,6 +45,8 @@ class Gating:
                 path.write_text(text, encoding="utf-8")
             except OSError as error:
                 raise SetupError(f"Cannot write the report {path}: {error.strerror}.") from error
+        if console:
+            print_gate(console, result)
         return result
 
 

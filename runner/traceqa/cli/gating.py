@@ -46,15 +46,20 @@ def validate(
 ) -> None:
     """Score a run's verdicts against ground truth."""
     from traceqa.cli.gate_views import print_validation
-    from traceqa.cli.output import print_json
+    from traceqa.cli.output import print_json, say
+    from traceqa.cli.views import warn_if_unfinished
     from traceqa.gating import validation
     from traceqa.gating.labels import read_labels
     from traceqa.store.store import Store
 
     with Store(o.settings_from(context).store) as opened:
-        info = opened.run(run)
+        warn_if_unfinished(info := opened.run(run))
         analyses = list(opened.analyses(info.run_id))
-    for found in validation.validate(info, analyses, read_labels(labels, column), field, agent or ()):
+    given = read_labels(labels, column)
+    validations = validation.validate(info, analyses, given, field, agent or ())
+    if len(validations) > 1 and not agent and not any(label.agent for label in given):
+        say("The labels name no agent, so each is scored against all of them. -a NAME picks one.", "yellow")
+    for found in validations:
         if json:
             print_json(vars(found))
         else:

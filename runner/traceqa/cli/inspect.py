@@ -40,7 +40,8 @@ def ls(
             rows.append([*trace.row().values()][:-1])
         errors += [trace.error or ""] if trace.status == "unreadable" else []
     if rows:
-        print_table(["trace", "task", "format", "status", "reward", "steps", "calls", "screenshots"], rows)
+        columns = ["trace", "task", "format", "status", "reward", "steps", "calls", "screenshots"]
+        print_table(columns, rows, spare=["screenshots", "calls", "format", "steps", "task"])
     print_passed_over([*scan.passed_over], most=None)
     for error in errors:
         err.print(visible(error), style="magenta")

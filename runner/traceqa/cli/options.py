@@ -13,9 +13,9 @@ Texts = list[str] | None
 
 Sources = Annotated[
     list[str],
-    Argument(metavar="SOURCE...", help="A file, a folder, hud:trace|job|task|taskset/ID, a hud.ai link or cua:RUN_ID."),
+    Argument(metavar="SOURCE", help="A file, a folder, hud:trace|job|task|taskset/ID, a hud.ai link or cua:RUN_ID."),
 ]
-RunName = Annotated[str | None, Argument(metavar="[RUN]", help="A run's id, or its start or end. Default: the latest.")]
+RunName = Annotated[str | None, Argument(metavar="RUN", help="A run's id, or its start or end. Default: the latest.")]
 StoreFolder = Annotated[Path | None, Option("--store", metavar="DIR", help="The store. Default: .traceqa")]
 UnusedStore = Annotated[Path | None, Option("--store", hidden=True)]  # So that a script can pass it to every command.
 Json = Annotated[bool, Option("--json", help="Print JSON Lines.")]

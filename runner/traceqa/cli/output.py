@@ -26,9 +26,14 @@ STYLES = {
 }
 
 
+def say(text: str, style: str = "", console: Console = err) -> None:
+    """Broken between words on a terminal, and on one line in a log."""
+    console.print(visible(text), style=style, soft_wrap=not console.is_terminal)
+
+
 class _ToStandardError(logging.Handler):
     def emit(self, record: logging.LogRecord) -> None:
-        err.print(record.getMessage(), style="yellow" if record.levelno >= logging.WARNING else "dim")
+        say(record.getMessage(), "yellow" if record.levelno >= logging.WARNING else "dim")
 
 
 def start_logging() -> None:
@@ -56,22 +61,32 @@ def cell(value: Any) -> Text:
     )
 
 
-def print_table(columns: Sequence[str], rows: Iterable[Sequence[Any]], console: Console = out) -> None:
+def print_table(
+    columns: Sequence[str], rows: Iterable[Sequence[Any]], console: Console = out, spare: Sequence[str] = ()
+) -> None:
+    """On a narrow terminal the `spare` columns are left out, in their order, before any text is folded."""
+    cells = [dict(zip(columns, map(cell, row), strict=True)) for row in rows]
+    widths = {name: max([len(name), *(row[name].cell_len for row in cells)]) + 2 for name in columns}
+    for name in spare if console.is_terminal else ():
+        if sum(widths.values()) - 2 > console.width:
+            del widths[name]
     table = Table(box=None, pad_edge=False, header_style="bold")
-    for column in columns:
-        table.add_column(column, overflow="fold")
-    for row in rows:
-        table.add_row(*map(cell, row))
+    for name in widths:
+        table.add_column(name, overflow="fold")
+    for row in cells:
+        table.add_row(*(row[name] for name in widths))
     for line in console.render_lines(table, pad=False):
         text = Text.assemble(*((segment.text, segment.style or "") for segment in line))
         text.rstrip()
         console.print(text, soft_wrap=True)
+    if left_out := [name for name in columns if name not in widths]:
+        say(f"A wider terminal, or --json, also shows: {', '.join(left_out)}.", "dim")
 
 
 def print_passed_over(paths: Sequence[object], total: int | None = None, most: int | None = 5) -> None:
     total = len(paths) if total is None else total
     if total:
-        err.print(f"Passed over {count(total, 'file')} with no trace in {'it' if total == 1 else 'them'}:", style="dim")
+        err.print(f"Passed over {count(total, 'file')} in no format of trace:", style="dim")
         for path in paths[:most]:
             err.print(f"  {visible(str(path))}", style="dim")
         if most and total > most:

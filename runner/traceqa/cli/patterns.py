@@ -25,13 +25,14 @@ def patterns(
     """Show what keeps going wrong across a run. It is free, unless a model is named."""
     from traceqa.batch.patterns import groups, name_patterns, named_patterns
     from traceqa.cli.output import err, out, print_json, print_table
-    from traceqa.cli.views import indented
+    from traceqa.cli.views import indented, warn_if_unfinished
     from traceqa.settings import RULES
     from traceqa.store.store import Store
 
     settings, is_paid = o.settings_from(context), model not in (None, RULES)
     with Store(settings.store) as opened:
-        run_id = opened.run(run).run_id
+        warn_if_unfinished(info := opened.run(run))
+        run_id = info.run_id
         found = groups(opened, run_id, list(opened.analyses(run_id)))
         analysis = name_patterns(opened, run_id, settings, force) if is_paid else opened.patterns(run_id)
     for pattern in named_patterns(analysis):
@@ -48,7 +49,7 @@ def patterns(
         for group in found:
             print_json({"count": len(group.traces)} | asdict(group))
     elif not found:
-        out.print(f"Run {run_id} has no findings and no errors.")
+        out.print(f"Run {run_id} holds no finding or error to group.")
     for by in () if json else ("cause", "message", "task"):
         if chosen := [group for group in found if group.by == by][:_SHOWN]:
             rows = ([len(g.traces), one_line(g.name, 110), one_line(", ".join(g.traces[:5]), 60)] for g in chosen)

@@ -9,6 +9,8 @@ from traceqa.cli import options as o
 from traceqa.errors import SetupError
 from traceqa.text import dollars, one_line
 
+_TABLE_WIDTH = 160
+
 
 def runs(context: Context, store: o.StoreFolder = None, json: o.Json = False) -> None:
     """List the stored runs, newest first."""
@@ -31,7 +33,7 @@ def runs(context: Context, store: o.StoreFolder = None, json: o.Json = False) ->
                 [run.run_id, state, outcome_counts(tally), dollars(tally.cost_usd), one_line(" ".join(run.sources), 60)]
             )
     if not json:
-        print_table(["run", "state", "outcomes", "cost", "sources"], rows)
+        print_table(["run", "state", "outcomes", "cost", "sources"], rows, spare=["sources"])
 
 
 def results(
@@ -46,12 +48,13 @@ def results(
     json: o.Json = False,
 ) -> None:
     """List a run's analyses, findings first."""
-    from traceqa.cli.output import STYLES, outcome_text, print_json, print_table
+    from traceqa.cli.output import STYLES, out, outcome_text, print_json, print_table
+    from traceqa.cli.views import print_list, warn_if_unfinished
     from traceqa.report.export import write_csv
     from traceqa.store.store import Store
 
     with Store(o.settings_from(context).store) as opened:
-        info = opened.run(run)
+        warn_if_unfinished(info := opened.run(run))
         for wanted, known in ((agent, [agent.name for agent in info.agents]), (outcome, [*STYLES])):
             if unknown := [name for name in wanted or [] if name not in known]:
                 raise SetupError(f"{unknown[0]!r} is not one of: {', '.join(known)}.")
@@ -65,6 +68,9 @@ def results(
                 print_json(analysis)
             return
         ordered = sorted(chosen, key=lambda analysis: [*STYLES].index(analysis.outcome))
+        if out.width < _TABLE_WIDTH:
+            print_list(ordered)
+            return
         rows = (
             [a.analysis_id, outcome_text(a.outcome, a.reason), a.agent, a.about, one_line(a.gist, 110)] for a in ordered
         )

@@ -22,7 +22,7 @@ from traceqa.analysis.result import add_costs
 from traceqa.batch.batch import Batch, Order
 from traceqa.cli.gate_views import Gating
 from traceqa.cli.options import choice_from, settings_from
-from traceqa.cli.output import err, out, outcome_text, print_json, print_passed_over, print_table
+from traceqa.cli.output import err, out, outcome_text, print_json, print_passed_over, print_table, say
 from traceqa.cli.views import outcome_counts, print_summary
 from traceqa.errors import RunStopped, SetupError
 from traceqa.settings import Settings
@@ -30,6 +30,8 @@ from traceqa.sources.walk import STORE_MARKER
 from traceqa.store.records import Analysis, RunInfo
 from traceqa.store.store import Store
 from traceqa.text import count, dollars, visible
+
+_SHOW_CURSOR = b"\x1b[?25h\n"
 
 
 def start(context: Context, agents: Sequence[str], query: str | None) -> int:
@@ -55,7 +57,7 @@ def start(context: Context, agents: Sequence[str], query: str | None) -> int:
         return _rehearse(settings, order, flags["json"])
     with Store(settings.store, create=True) as store:
         batch = Batch(store, settings, order)
-        code = _execute(batch, flags["json"])
+        code = _execute(batch, flags["json"], is_gated)
         if not gating:
             return code
         console = err if flags["json"] else out
@@ -85,16 +87,18 @@ def _rehearse(settings: Settings, order: Order, json: bool) -> int:
             print_json(asdict(row))
         return 0
     cells = ([*astuple(row)[:-1], dollars(row.estimated_cost_usd)] for row in rows)
-    print_table(["agent", "model", "to run", "reused", "not judged", "estimate"], cells)
+    print_table(["agent", "model", "to run", "reused", "nothing to judge", "estimate"], cells)
     total = reduce(add_costs, (row.estimated_cost_usd for row in rows))
     price = "at an unknown price: add it under [prices] in traceqa.toml" if total is None else f"about {dollars(total)}"
     print(f"\nTo run: {count(sum(row.to_run for row in rows), 'analysis')}, {price}.")
-    if total:
-        err.print("The estimate assumes 4 turns each. --max-cost sets a hard cap.", style="dim")
+    if total and settings.max_cost is not None and total > settings.max_cost:
+        say(f"That is over the cap of {dollars(settings.max_cost)}, so expect analyses to be left undone.", "yellow")
+    elif total:
+        say("The estimate assumes 4 turns each." + " --max-cost sets a hard cap." * (settings.max_cost is None), "dim")
     return 0
 
 
-def _execute(batch: Batch, json: bool) -> int:
+def _execute(batch: Batch, json: bool, is_gated: bool) -> int:
     printed: set[str] = set()
     try:
         with _stopping_on_signals(), _Progress(batch) as progress, closing(iter(batch)) as analyses:
@@ -106,18 +110,19 @@ def _execute(batch: Batch, json: bool) -> int:
     except KeyboardInterrupt:
         pass
     except RunStopped as error:
-        err.print(f"Error: {visible(str(error))}", style="red")
+        say(f"Error: {error}", "red")
     finally:
         if json:  # Every planned analysis has a row, started or not.
             for analysis in batch.store.analyses(batch.info.run_id):
                 if analysis.analysis_id not in printed:
                     print_json(analysis)
     print_passed_over(batch.info.passed_over, batch.info.passed_over_count)
-    tally = print_summary(batch.store, batch.info, to_standard_error=json)
+    tally = print_summary(batch.store, batch.info, to_standard_error=json, with_table=not is_gated)
     if batch.info.state == "finished" and not tally.is_incomplete:
         return 0
     advice = " without --force" * batch.order.force + ", with a higher --max-cost" * bool(tally.reasons["budget"])
-    err.print(f"The run is incomplete. Finished work is kept: to go on, run the same command{advice}.")
+    first = "mend or remove what cannot be read, and " * bool(tally.reasons["unreadable"])
+    say(f"The run is incomplete. Finished work is kept: to go on, {first}run the same command{advice}.")
     return 3
 
 
@@ -126,10 +131,15 @@ def _stopping_on_signals() -> Iterator[None]:
     """The first signal stops cleanly. The second leaves at once, and the next run clears up."""
     signals = (signal.SIGINT, signal.SIGTERM)
 
+    def leave(*_: object) -> None:
+        os.write(2, _SHOW_CURSOR if err.is_terminal else b"")
+        os._exit(3)
+
     def stop(*_: object) -> None:
         for number in signals:
-            signal.signal(number, lambda *_: os._exit(3))
-        os.write(2, b"\nStopping, and removing the containers. Press Ctrl-C again to leave at once.\n")
+            signal.signal(number, leave)
+        with suppress(RuntimeError):  # The signal came in the middle of a write.
+            say("Stopping, and removing the containers. Press Ctrl-C again to leave at once.")
         raise KeyboardInterrupt
 
     before = [signal.signal(number, stop) for number in signals]

@@ -10,7 +10,7 @@ from traceqa.errors import SetupError
 
 def serve(
     context: Context,
-    sources: Annotated[o.Texts, Argument(metavar="[SOURCE...]", help="Make these a taskset, and follow them.")] = None,
+    sources: Annotated[o.Texts, Argument(metavar="SOURCE", help="Make these a taskset, and follow them.")] = None,
     name: Annotated[str | None, Option(metavar="TEXT", help="The taskset's name. Default: its first source's.")] = None,
     agent: Annotated[o.Texts, Option("--agent", "-a", metavar="FILE.py:NAME", help="Offer this agent too.")] = None,
     host: Annotated[str, Option(metavar="ADDRESS", help="Beyond loopback, a token is demanded.")] = "127.0.0.1",

@@ -28,7 +28,7 @@ def agents(context: Context, store: o.UnusedStore = None, json: o.Json = False) 
 
 
 def doctor(context: Context, runtime: o.Runtime = None, store: o.StoreFolder = None, json: o.Json = False) -> None:
-    """Check the set-up, and prove the lockdown from inside a container."""
+    """Check the set-up. Prove the lockdown from inside a container."""
     from rich.text import Text
 
     from traceqa.batch.checkup import checkup
@@ -52,7 +52,7 @@ def prune(
     store: o.StoreFolder = None,
     json: o.Json = False,
 ) -> None:
-    """Delete old runs, with the verdicts, workspaces and own traces that only they hold."""
+    """Delete old runs. The verdicts, workspaces and own traces that only they hold go too."""
     from traceqa.cli.output import print_json
     from traceqa.store.prune import prune as prune_store
     from traceqa.store.store import Store

@@ -2,6 +2,7 @@
 
 import shlex
 from collections import Counter, defaultdict
+from collections.abc import Iterable
 from pathlib import Path
 
 from rich.console import Console
@@ -11,7 +12,7 @@ from traceqa.analysis.journal import turns_in
 from traceqa.analysis.lab import SECOND_TRACE
 from traceqa.analysis.result import Result
 from traceqa.batch.tally import Tally
-from traceqa.cli.output import STYLES, cell, err, out, outcome_text, print_table
+from traceqa.cli.output import STYLES, cell, err, out, outcome_text, print_table, say
 from traceqa.report.facts import OUTCOMES
 from traceqa.store.records import Analysis, RunInfo
 from traceqa.store.store import Store
@@ -45,7 +46,26 @@ def print_brief(console: Console, analysis: Analysis) -> None:
         indented(console, f"{evidence.place}  {one_line(evidence.quote, 160)}", style="dim")
 
 
-def print_summary(store: Store, run: RunInfo, to_standard_error: bool = False) -> Tally:
+def print_list(analyses: Iterable[Analysis]) -> None:
+    """For a terminal too narrow for a table. Those that end alike, with no verdict, say so once."""
+    alike: dict[tuple[str, str | None, str], list[Analysis]] = defaultdict(list)
+    for analysis in analyses:
+        if analysis.verdict or analysis.is_finding:
+            print_brief(out, analysis)
+        else:
+            alike[analysis.outcome, analysis.reason, analysis.gist].append(analysis)
+    for (outcome, reason, gist), group in alike.items():
+        indented(out, Text.assemble("\n", outcome_text(outcome, reason), " ", one_line(gist, 500)), 0)
+        for analysis in group:
+            indented(out, Text.assemble((analysis.analysis_id, "dim"), f"  {analysis.agent}  {analysis.about}"))
+
+
+def warn_if_unfinished(run: RunInfo) -> None:
+    if run.why_unfinished:
+        say(f"Run {run.run_id} is not whole. {run.why_unfinished}", "yellow")
+
+
+def print_summary(store: Store, run: RunInfo, to_standard_error: bool = False, with_table: bool = True) -> Tally:
     """Findings first, then answers and errors, then the counts."""
     console, tally = err if to_standard_error else out, Tally()
     by_agent: dict[str, Counter[str]] = defaultdict(Counter)
@@ -75,7 +95,7 @@ def print_summary(store: Store, run: RunInfo, to_standard_error: bool = False) -
                 console.print()
     outcomes = [name for name in OUTCOMES if tally.outcomes[name]]
     rows = [[agent, *(Text(str(n[o]), STYLES[o]) if n[o] else None for o in outcomes)] for agent, n in by_agent.items()]
-    if rows:
+    if rows and with_table:
         print_table(["agent", *outcomes], rows, console)
         console.print()
     _print_totals(console, run, tally)
@@ -94,13 +114,14 @@ def _print_totals(console: Console, run: RunInfo, tally: Tally) -> None:
     facts += [f"{tally.cached:,} reused"] * bool(tally.cached)
     facts += [f"{count(run.redactions, 'secret')} redacted"] * bool(run.redactions)
     facts += [f"{(run.ended - run.started).total_seconds():.1f} s"] if run.ended else []
-    console.print(
-        f"Run {run.run_id}: {', '.join(facts)}, cost {dollars(tally.cost_usd)}{_tokens(tally)}.", soft_wrap=True
-    )
+    say(f"Run {run.run_id}: {', '.join(facts)}, cost {dollars(tally.cost_usd)}{_tokens(tally)}.", console=console)
+    if tally.second_opinions:
+        opinions = (f"{number:,} {name}" for name, number in tally.second_opinions.most_common())
+        say(f"Second opinions: {', '.join(opinions)}.", console=console)
     if reasons := [
         f"{n:,} {reason}" for reason, n in tally.reasons.most_common() if reason not in ("inapplicable", "inactive")
     ]:
-        console.print(f"Not judged: {', '.join(reasons)}. `traceqa results` says why.", style="yellow", soft_wrap=True)
+        say(f"Not judged: {', '.join(reasons)}. `traceqa results` says why.", "yellow", console)
 
 
 def _tokens(spender: Tally | Result) -> str:

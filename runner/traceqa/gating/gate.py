@@ -173,9 +173,8 @@ class Gate:
             yield Check(name, "incomplete", "It has a rule, but is not one of this run's agents.")
 
     def _completeness(self, run: RunInfo, due: Sequence[Analysis], excused: dict[str, str]) -> Iterator[Check]:
-        if run.state != "finished":
-            why = f"It aborted: {run.why_aborted}" if run.state == "aborted" else "It was killed, or is still going."
-            yield Check("run", "incomplete", why)
+        if run.why_unfinished:
+            yield Check("run", "incomplete", run.why_unfinished)
         if not any(analysis.outcome in ("clean", "flagged") for analysis in due):
             yield Check("verdicts", "incomplete", "No result is clean or flagged, so nothing was checked.")
         open_ = [analysis for analysis in due if analysis.outcome in UNJUDGED and analysis.analysis_id not in excused]

@@ -99,4 +99,16 @@ def _checked(model: type[T], table: Any, path: Path) -> T:
     try:
         return model.model_validate(table, context=path.parent)
     except ValidationError as error:
-        raise SetupError(f"{path} cannot be used: {explain(error)}. docs/gate.md lists the keys.") from None
+        raise SetupError(f"{path} cannot be used: {explain(error)}. {_advice(model, error)}".strip()) from None
+
+
+def _advice(model: type[Table], error: ValidationError) -> str:
+    problem = error.errors()[0]
+    name = str(problem["loc"][0]) if problem["loc"] else ""
+    if problem["type"] == "tuple_type":
+        return f"Put double brackets around each {name}'s heading, as in [[{'gate.' * (model is Policy)}{name}]]."
+    inner: dict[str, type[Table]] = {"rule": Rule, "judge": Judge, "waiver": Waiver}
+    table = inner.get(name, model) if len(problem["loc"]) > 1 else model
+    return (
+        f"The keys are: {', '.join(table.model_fields)}." if problem["type"] in ("extra_forbidden", "missing") else ""
+    )

@@ -4,7 +4,7 @@ import csv
 import io
 import json
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -40,12 +40,19 @@ def column_name(name: str) -> str:
     return re.sub(r"[\s-]+", "_", name.strip().lower())
 
 
+def _header(names: Iterable[str], required: Sequence[str]) -> list[str]:
+    """Labels are often added to an export, whose `trace_id` then serves as the id."""
+    header = [*map(column_name, names)]
+    return [*("id" if name == "trace_id" and "id" in required and "id" not in header else name for name in header)]
+
+
 def _json_lines(text: str, path: Path, required: Sequence[str]) -> Iterator[tuple[int, Row]]:
     for number, line in enumerate(text.split("\n"), 1):
         if line.strip():
             try:
-                row = {column_name(name): value for name, value in json.loads(line).items()}
-            except (ValueError, AttributeError, RecursionError):
+                record = json.loads(line)
+                row = dict(zip(_header(record, required), record.values(), strict=True))
+            except (ValueError, TypeError, AttributeError, RecursionError):
                 raise SetupError(f"Line {number} of {path} is not one JSON object.") from None
             if missing := [name for name in required if name not in row]:
                 raise SetupError(f"Line {number} of {path} has no {missing[0]!r}.")
@@ -57,18 +64,19 @@ def _csv(text: str, path: Path, required: Sequence[str]) -> Iterator[tuple[int, 
     for delimiter in ",;\t|":
         reader = csv.reader(io.StringIO(text), delimiter=delimiter, skipinitialspace=True)
         for cells in reader:
-            if {*required} <= {*(header := [column_name(cell) for cell in cells])}:
+            if {*required} <= {*(header := _header(cells, required))}:
                 if twice := [name for name in required if header.count(name) > 1]:
                     raise SetupError(f"{path} has two columns named {twice[0]!r}. Remove one.")
-                yield from ((reader.line_num, row) for cells in reader if (row := _row(header, cells)))
+                yield from ((reader.line_num, row) for cells in reader if (row := _row(header, cells, required)))
                 return
             if reader.line_num > _HEADER_WITHIN:
                 break
-    raise SetupError(f"{path} has no header row with the columns {', '.join(required)}.")
+    advice = " If the targets have another heading, name it with --column." * ("target" in required)
+    raise SetupError(f"{path} has no header row with the columns {', '.join(required)}.{advice}")
 
 
-def _row(header: list[str], cells: list[str]) -> Row | None:
-    if not "".join(cells).strip() or [*map(column_name, cells)] == header:
+def _row(header: list[str], cells: list[str], required: Sequence[str]) -> Row | None:
+    if not "".join(cells).strip() or _header(cells, required) == header:
         return None
     plain = (cell[1:] if cell.startswith("'") and _FORMULA.match(cell) else cell.strip() for cell in cells)
     return dict.fromkeys(header, "") | dict(zip(header, plain, strict=False))

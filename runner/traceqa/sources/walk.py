@@ -1,6 +1,7 @@
 """Finding the traces under a path."""
 
 import os
+import re
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -11,9 +12,12 @@ from traceqa.sources import atif
 from traceqa.sources.files import READ_ERRORS, Input, attempt, cause, unreadable
 from traceqa.sources.finish import finish
 from traceqa.sources.formats import FORMATS, Format
+from traceqa.sources.loose import Json, mappings, pick
 from traceqa.trace import Trace
 
 STORE_MARKER = "traceqa.sqlite"
+_STORE_PARTS = re.compile(r"workspaces|analyses|traceqa\.(sqlite.*|lock|setup)|.*\.live")
+_ARCHIVE_SUFFIXES = {".gz", ".zst", ".bz2", ".xz", ".zip", ".tar", ".tgz"}
 _TRACE_SUFFIXES = {".json", ".jsonl", ".ndjson", ".traj", ".eval"}
 _TOOLING = {".git", ".venv", "node_modules", "__pycache__", "__MACOSX", ".vscode", ".devcontainer"}
 _TRACE_KEYS = ("messages", "traj", "trajectory", "tool_calls", "spans")
@@ -73,9 +77,9 @@ class Walk:
         return True
 
     def _children(self, source: Input, root: Path) -> Iterator[tuple[Path, Trace]]:
-        if (source.path / STORE_MARKER).exists():
-            return
         children = sorted(path for path in source.path.iterdir() if path.name not in _TOOLING)
+        if (source.path / STORE_MARKER).exists():  # A store may have been put among the traces.
+            children = [path for path in children if not _STORE_PARTS.fullmatch(path.name)]
         # A trace's own file comes before the folders and files that it may claim as its parts.
         parts = atif.parts_among(children)
         for child in sorted(children, key=lambda path: (path.is_dir(), path in parts)):
@@ -84,7 +88,12 @@ class Walk:
     def _recognise(self, source: Input, named: bool) -> Format | None:
         if source.is_dir:
             return next((format for format in self._candidates() if format.recognises(source)), None)
-        expected = named or (source.path.suffix.lower() in _TRACE_SUFFIXES and not source.path.name.startswith("._"))
+        suffix, inner = source.path.suffix.lower(), Path(source.path.stem).suffix.lower()
+        if suffix in _ARCHIVE_SUFFIXES and (named or inner in _TRACE_SUFFIXES):
+            raise UnreadableError("it is compressed, so unpack it first")
+        if named and suffix in (".csv", ".tsv", ".xlsx", ".parquet"):
+            raise UnreadableError("it is a table, so save it as JSON Lines with a trace on each line")
+        expected = named or (suffix in _TRACE_SUFFIXES and not source.path.name.startswith("._"))
         if not expected and not source.start.startswith((b"{", b"[")):
             return None
         try:
@@ -101,7 +110,7 @@ class Walk:
             if expected:
                 raise
             return None
-        if named or (expected and any(source.first.get(key) for key in _TRACE_KEYS) and _has_id(source)):
+        if named or (expected and _looks_like_a_trace(source.first)):
             names = ", ".join(format.NAME for format in FORMATS)
             raise UnreadableError(f"it is in none of the formats that traceqa reads ({names})")
         return None
@@ -110,6 +119,8 @@ class Walk:
         return (self._forced,) if self._forced else FORMATS
 
 
-def _has_id(source: Input) -> bool:
-    """A translation file has "messages" too, but neither an id nor a reward."""
-    return any(key in source.first for key in ("id", "trace_id", "task_id", "reward", "score"))
+def _looks_like_a_trace(record: Json) -> bool:
+    """A translation file has "messages" too, but neither an id nor a reward. A task has no reply in it."""
+    has_id = any(key in record for key in ("id", "trace_id", "task_id", "reward", "score"))
+    speakers = (pick(item, "role", "from", "speaker") for value in record.values() for item in mappings(value))
+    return (has_id and any(map(record.get, _TRACE_KEYS))) or any(name in ("assistant", "gpt") for name in speakers)

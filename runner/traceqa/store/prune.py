@@ -17,7 +17,11 @@ class Pruned(NamedTuple):
 def prune(store: Store, keep: int, older_than_days: float, dry_run: bool = False) -> Pruned:
     """Tasksets and reviewed runs stay, and so does whatever a run that stays has reused."""
     with store.in_use(alone=True):
-        rows = store.db.query("SELECT * FROM runs WHERE taskset IS NULL ORDER BY rowid DESC")[keep:]
+        rows = store.db.query("SELECT * FROM runs WHERE taskset IS NULL ORDER BY rowid DESC")
+        # Mistyped commands are runs too, and must not push out the verdicts.
+        fruitful = {row[0] for row in store.db.query("SELECT DISTINCT run_id FROM analyses WHERE reuse_key NOT NULL")}
+        while rows and keep:
+            keep -= rows.pop(0)["run_id"] in fruitful
         reviewed = {run_id for (run_id,) in store.db.query("SELECT DISTINCT run_id FROM labels")}
         runs = (RunInfo.model_validate_json(row["info"]) for row in rows if row["run_id"] not in reviewed)
         old = [run.run_id for run in runs if (now() - run.started) / timedelta(days=1) >= older_than_days]

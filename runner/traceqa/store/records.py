@@ -91,6 +91,11 @@ class RunInfo(BaseModel):
     passed_over_count: int = 0
     redactions: int = 0
 
+    @property
+    def why_unfinished(self) -> str | None:
+        why = {"aborted": f"It aborted: {self.why_aborted}", "running": "It was killed, or is still going."}
+        return why.get(self.state)
+
     def can_flag(self, name: str) -> bool:
         return any(agent.name == name and agent.can_flag for agent in self.agents)
 

@@ -32,6 +32,7 @@ class Store:
             raise SetupError(f"There is no store at {root}. Start with `traceqa run SOURCE`, or check --store.")
         try:
             if create:
+                self._refuse_what_is_taken()
                 # The workspaces must be readable by the sandbox's user, so it is their parents that keep others out.
                 for folder in (self.root, self.workspaces, self.own_traces):
                     folder.mkdir(mode=0o700, parents=True, exist_ok=True)
@@ -40,6 +41,12 @@ class Store:
                 f"Cannot make a store at {root}: {error.strerror}. Choose another with --store."
             ) from error
         self.db = Database(self.root / STORE_MARKER)
+
+    def _refuse_what_is_taken(self) -> None:
+        """Or `prune` would delete a user's own folders. The marker is looked for last, as another run may make it."""
+        for folder in (self.workspaces, self.own_traces):
+            if any(folder.glob("*")) and not (self.root / STORE_MARKER).exists():
+                raise SetupError(f"A store needs the folder {folder}, which holds other files. Choose another --store.")
 
     def __enter__(self) -> Self:
         return self
