@@ -1,11 +1,12 @@
 """What a batch costs beyond its containers and its model."""
 
 import statistics
+import subprocess
 import sys
 import time
 from concurrent.futures import ThreadPoolExecutor
 
-from benchmarks.measuring import Row, measured
+from benchmarks.measuring import Row, machine_cpu_seconds, measured
 from benchmarks.traces import traces
 from tests.loopback.model import Model
 from traceqa.sandbox.engine import Engine
@@ -55,20 +56,27 @@ def _empty_containers(count):
 def overhead():
     source, bare = traces(300), _empty_containers(300)
     with Model(calls(12), strict=False) as model:
-        first, again = run(source, model), run(source, model)
+        before = machine_cpu_seconds()
+        first = run(source, model)
+        cpu = machine_cpu_seconds() - before
+        kib = int(subprocess.check_output(["du", "-sk", ".traceqa"]).split()[0])
+        again = run(source, model)
     origin = f"{first.seconds:.1f} s against {bare:.1f} s"
     yield Row("300 analyses of 12 calls, against 300 empty containers", first.seconds / bare, "x", origin, 1.3)
     yield Row("Peak memory at 300 traces", first.peak_mib, " MiB", "the same run", 200)
     share = 100 * again.seconds / first.seconds
     yield Row("An unchanged rerun, against the first run", share, "%", f"{again.seconds:.1f} s", 5)
+    yield Row("CPU time for an analysis", cpu / 300, " s", f"{first.cpu_seconds / 300:.2f} s of it in traceqa")
+    yield Row("Disk for a trace and its analysis", kib / 300, " KiB", "the store of the same run")
 
 
 def latency():
-    with Model(calls(12), latency=2, strict=False) as model:
-        seconds = run(traces(640), model, "-j", 64).seconds
-    alone = 640 / 64 * 13 * 2
-    origin = f"{seconds:.0f} s against {alone:.0f} s"
-    yield Row("640 analyses at 2 s a turn, 64 at a time, against the latency", seconds / alone, "x", origin, 1.15)
+    alone = 10 * 13 * 2
+    for jobs, target in ((64, 1.15), (16, None)):
+        with Model(calls(12), latency=2, strict=False) as model:
+            seconds = run(traces(10 * jobs), model, "-j", jobs, "--store", jobs).seconds
+        measure = f"{10 * jobs} analyses at 2 s a turn, {jobs} at a time, against the latency"
+        yield Row(measure, seconds / alone, "x", f"{seconds:.0f} s against {alone} s", target)
 
 
 def memory():

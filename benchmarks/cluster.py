@@ -23,9 +23,11 @@ def workers():
 def submitting_side():
     with Model(strict=False) as model, Dask() as dask:
         dask.workers(2, model.environment, 4)
-        few, many = (run(traces(n), model, "--cluster", dask.address, "--store", n).peak_mib for n in (50, 500))
-    origin = f"{many:.0f} and {few:.0f} MiB"
-    yield Row("The submitting side's memory at 500 traces, against 50", many / few, "x", origin, 1.1)
+        few, many = (run(traces(n), model, "--cluster", dask.address, "--store", n) for n in (50, 500))
+    origin = f"{many.peak_mib:.0f} and {few.peak_mib:.0f} MiB"
+    yield Row("The submitting side's memory at 500 traces, against 50", many.peak_mib / few.peak_mib, "x", origin, 1.1)
+    each = (many.cpu_seconds - few.cpu_seconds) / 450
+    yield Row("Its CPU time for a further trace with one short analysis", each, " s", "the same runs")
 
 
 MEASURES = [workers, submitting_side]
