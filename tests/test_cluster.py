@@ -13,6 +13,7 @@ from tests.cluster import Dask
 from tests.loopback.model import Model, all_five_tools, at_once
 from tests.support import eventually, many
 from tests.test_own_agents import PYTHON, QUOTE, TOML
+from traceqa.batch.cluster import _connect
 
 
 @pytest.fixture
@@ -113,6 +114,13 @@ def test_a_worker_that_cannot_work_is_named(model, dask, cli, lacking):
     dask.workers(1, model.working | change)
     err = cli(*run(dask, 1), code=2).err
     assert "A worker on" in err and message in err
+
+
+def test_the_submitting_side_keeps_nothing_that_it_sent(model, dask):
+    dask.workers(1, model.working)
+    with _connect(dask.address, insecure=False) as client:
+        assert client.submit(len, b"a workspace").result() == 11
+        assert not client.scheduler_comm.recent_message_log
 
 
 def test_beyond_loopback_tls_is_required(no_engine, cli):

@@ -16,6 +16,7 @@ from typing import Any
 from urllib.parse import urlsplit
 
 import cloudpickle
+import dask.config
 from distributed import Client, KilledWorker, Security
 from distributed.comm import CommClosedError
 
@@ -70,7 +71,9 @@ def _connect(address: str, insecure: bool) -> Any:
                 "Use tls://, or pass --insecure-cluster if the network is yours alone."
             )
         security = Security(require_encryption=True) if is_encrypted else None
-        return Client(address, timeout=_CONNECT_SECONDS, set_as_default=False, security=security)
+        # By default a client keeps its last 1,000 messages, and each of ours holds a workspace.
+        with dask.config.set({"distributed.admin.low-level-log-length": 0}):
+            return Client(address, timeout=_CONNECT_SECONDS, set_as_default=False, security=security)
     except (OSError, ValueError, TypeError, RuntimeError) as error:
         raise SetupError(f"No Dask scheduler answers at {address}: {one_line(str(error))}") from error
 
