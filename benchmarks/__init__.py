@@ -1,1 +1,1 @@
-"""Each figure is a ratio within one run, or a size. docs/performance.md has the method."""
+"""Each figure is a ratio within one run, a size or a cost. docs/performance.md has the method."""
