@@ -5,6 +5,7 @@ import shutil
 from pathlib import Path
 
 import pytest
+from markupsafe import Markup
 from pydantic import BaseModel, Field, create_model
 
 import traceqa
@@ -51,7 +52,7 @@ def test_an_own_agent_is_cached_gated_validated_and_reported(model, cli, name):
         ("clean", 2, True),
     ]
     assert cli("validate", write("l.jsonl", {"id": "t0", "target": True}), "--json").rows[0]["tp"] == 1
-    assert "tampered: true" in Path("r.html").read_text()
+    assert "tampered true" in Markup(Path("r.html").read_text()).striptags()
 
 
 def test_an_agent_sets_its_model_data_and_prompt_and_a_changed_flag_is_not_reused(model, analyse):
