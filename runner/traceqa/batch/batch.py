@@ -164,7 +164,8 @@ class Batch:
         watch = Watch(self._scan, stop) if self.order.watch else None
         has_warned = False
         for trace in watch or self._scan:
-            if not has_warned and (has_warned := (trace.reward or 0) > trace.full_marks):
+            if not has_warned and (trace.reward or 0) > trace.full_marks:
+                has_warned = True
                 log.warning(
                     f"{trace.id} has a reward of {trace.reward:g}, but full marks are {trace.full_marks:g}, so "
                     "failures may be taken for passes. Set the highest reward with --full-marks."

@@ -43,7 +43,9 @@ def column_name(name: str) -> str:
 def _header(names: Iterable[str], required: Sequence[str]) -> list[str]:
     """Labels are often added to an export, whose `trace_id` then serves as the id."""
     header = [*map(column_name, names)]
-    return [*("id" if name == "trace_id" and "id" in required and "id" not in header else name for name in header)]
+    if "id" in required and "id" not in header:
+        return ["id" if name == "trace_id" else name for name in header]
+    return header
 
 
 def _json_lines(text: str, path: Path, required: Sequence[str]) -> Iterator[tuple[int, Row]]:

@@ -93,8 +93,9 @@ class RunInfo(BaseModel):
 
     @property
     def why_unfinished(self) -> str | None:
-        why = {"aborted": f"It aborted: {self.why_aborted}", "running": "It was killed, or is still going."}
-        return why.get(self.state)
+        if self.state == "finished":
+            return None
+        return f"It aborted: {self.why_aborted}" if self.state == "aborted" else "It was killed, or is still going."
 
     def can_flag(self, name: str) -> bool:
         return any(agent.name == name and agent.can_flag for agent in self.agents)
