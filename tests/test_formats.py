@@ -9,7 +9,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from tests import formats
-from tests.formats import ANSWER, COMMAND, OUTPUT, PROMPT, WRITERS, atif_document
+from tests.formats import ANSWER, COMMAND, OUTPUT, PROMPT, WRITERS, atif_document, cua_bench
 from tests.support import SHARED, conversation, needs_shared, png, read, write
 from traceqa.errors import SetupError
 from traceqa.settings import load_settings
@@ -104,6 +104,19 @@ def test_a_mixed_folder(cli):
     shutil.copy(IN / "messages/chat.json", IN / "copy.json")
     ran = cli("ls", IN, "--json")
     assert len({row["trace_id"] for row in ran.rows}) == len(WRITERS) + 1 and "package.json" in ran.err
+
+
+def test_a_cua_bench_trace_hides_nothing_that_lies_beside_it():
+    cua_bench(IN)
+    write(IN / "chat.json", conversation("beside"))
+    write(IN / "more/chat.json", conversation("below"))
+    assert sorted(trace.id for trace in read(IN)) == sorted(["beside", "below", IN.name])
+
+
+def test_cua_bench_traces_of_different_tasks_are_not_merged():
+    cua_bench(IN)
+    shutil.copytree(IN / "task_0_trace", IN / "task_1_trace")
+    assert [(trace.id, trace.tool_calls) for trace in read(IN)] == [("task_0_trace", 1), ("task_1_trace", 1)]
 
 
 def test_a_trace_that_cannot_be_read_is_never_passed_over():

@@ -17,6 +17,12 @@ from traceqa.trace import Call, Step, Trace
 
 NAME = "cua-bench"
 _VARIANT = re.compile(r"(.+_v\d+)(_a\d+)?")
+_TASK_FOLDER = re.compile(r"task_(.*)_(?:trace|agent_logs)")
+# What a trace takes from its folder. One such subfolder is enough to be recognised, so other traces may lie beside it.
+PARTS = re.compile(
+    rf"{_TASK_FOLDER.pattern}|turn_\d+|imgs|run\.log|.*\.(arrow|png)"
+    r"|(result|trajectory|state|dataset_info|metadata)\.json"
+)
 _STRING_LITERAL = re.compile(r"""'(?:[^'\\]|\\.)*+'|"(?:[^"\\]|\\.)*+\"""", re.DOTALL)
 _LOGGED_PROMPT = re.compile(r"^(?:Running task \d+|Task): (.*?)(?=^(?:✓|✗|Tracing started|Traceback)|\Z)", re.M | re.S)
 
@@ -31,13 +37,16 @@ def locate(reference: str) -> Path:
 
 def recognises(source: Input) -> bool:
     return source.is_dir and bool(
-        any(source.folder.glob("task_*_trace"))
-        or any(source.folder.glob("task_*_agent_logs"))
+        len(_task_numbers(source)) == 1  # Those of several tasks are each a trace of their own.
         or source.mentions("result.json", "variant", "backend")
         or (source.mentions("state.json", "_data_files") and not _is_other_dataset(source))
         or (source.folder / "turn_000").is_dir()
         or (_VARIANT.fullmatch(source.name) and source.inside("run.log"))
     )
+
+
+def _task_numbers(source: Input) -> set[str]:
+    return {found[1] for path in source.folder.glob("task_*") if (found := _TASK_FOLDER.fullmatch(path.name))}
 
 
 def _is_other_dataset(source: Input) -> bool:

@@ -8,7 +8,7 @@ from pathlib import Path
 
 from traceqa.errors import SetupError, UnreadableError
 from traceqa.settings import Settings
-from traceqa.sources import atif
+from traceqa.sources import atif, cua
 from traceqa.sources.files import READ_ERRORS, Input, attempt, cause, unreadable
 from traceqa.sources.finish import finish
 from traceqa.sources.formats import FORMATS, Format
@@ -48,6 +48,8 @@ class Walk:
             if not self._may_open(path, root) or (not source.is_dir and not self.is_due(path)):
                 return
             format = self._recognise(source, named=root is None)
+            if format is cua:
+                yield from self._children(source, root or source.folder, cua.PARTS)
             if format and (not source.is_dir or self.is_due(path)):
                 name = format.NAME
                 for trace in format.read(source):
@@ -76,8 +78,12 @@ class Walk:
         self._used.add(real)
         return True
 
-    def _children(self, source: Input, root: Path) -> Iterator[tuple[Path, Trace]]:
+    def _children(
+        self, source: Input, root: Path, taken: re.Pattern[str] | None = None
+    ) -> Iterator[tuple[Path, Trace]]:
         children = sorted(path for path in source.path.iterdir() if path.name not in _TOOLING)
+        if taken:
+            children = [path for path in children if not taken.fullmatch(path.name)]
         if (source.path / STORE_MARKER).exists():  # A store may have been put among the traces.
             children = [path for path in children if not _STORE_PARTS.fullmatch(path.name)]
         # A trace's own file comes before the folders and files that it may claim as its parts.
