@@ -6,7 +6,7 @@ import sys
 
 import typer
 
-from traceqa.cli import analyse, check_tasks, gating, inspect, maintenance, patterns, replay, results, serve
+from traceqa.cli import analyse, check_tasks, gating, inspect, maintenance, patterns, replay, results, serve, validate
 from traceqa.cli.invocation import Invocation
 from traceqa.core.errors import SetupError, TraceqaError
 from traceqa.core.text import visible
@@ -36,7 +36,7 @@ _COMMANDS = (
     results.results,
     results.show,
     gating.gate,
-    gating.validate,
+    validate.validate,
     patterns.patterns,
     check_tasks.check_tasks,
     replay.replay,

@@ -1,4 +1,4 @@
-"""A gate's result and a validation, in a terminal and in files."""
+"""A gate's result, in a terminal and in files."""
 
 from collections.abc import Mapping
 from pathlib import Path
@@ -7,14 +7,12 @@ from typing import Any
 from rich.console import Console
 from rich.text import Text
 
-from traceqa.cli.output import out, print_table
+from traceqa.cli.output import print_table
 from traceqa.cli.proof_views import print_task_faults
 from traceqa.cli.views import indented
 from traceqa.core.records import RunInfo
 from traceqa.core.settings import Settings
-from traceqa.core.text import count
 from traceqa.insights.gate import Gate, GateResult
-from traceqa.insights.validation import Validation
 from traceqa.report.facts import OUTCOMES, run_facts, score_line
 from traceqa.report.files import ReportFiles
 from traceqa.store.store import Store
@@ -66,24 +64,3 @@ def print_gate(console: Console, gate: GateResult) -> None:
         indented(console, f"Stale waiver: {stale}", 0, "yellow")
     verdict = {"passed": "passed", "failed": "FAILED", "incomplete": "is INCOMPLETE, which is not a pass"}
     console.print(f"\nThe gate {verdict[gate.status]} (exit code {gate.exit_code}).", style=_STYLES[gate.status])
-
-
-def print_validation(found: Validation) -> None:
-    out.print(f"{found.agent}: {count(found.labels, 'label')}", style="bold")
-    columns = ["unjudged", "accuracy"]
-    if found.tp is not None:
-        columns = ["tp", "fp", "fn", "tn", "unjudged", "precision", "recall", "f1", "auc"]
-    values = (getattr(found, name) for name in columns)
-    print_table(columns, [[f"{value:.3f}" if isinstance(value, float) else value for value in values]])
-    if found.strict_recall is not None and found.strict_recall != found.recall:
-        out.print(f"Recall is {found.strict_recall:.3f} if unjudged traces count as misses.", style="yellow")
-    if found.by_class:
-        out.print()
-        rows = ([name, n["right"], n["total"], f"{n['accuracy']:.3f}"] for name, n in found.by_class.items())
-        print_table(["class", "right", "of", "accuracy"], rows)
-    if found.disagreements:
-        out.print()
-        print_table(["disagrees on", "label", "verdict", "analysis"], ([*row.values()] for row in found.disagreements))
-    if found.unmatched:
-        indented(out, f"\nThese labels match no trace: {', '.join(found.unmatched)}", 0, "yellow")
-    out.print()
