@@ -83,7 +83,8 @@ class AppState:
             reviews = self.store.reviews.of_run(run.run_id)
             values["labels"] = {(review.agent, review.subject_id): review.should_flag for review in reviews}
             values["is_live"] = bool(run.taskset) or self.store.is_live(run.run_id)
-        return HTMLResponse(self._templates.get_template(f"{name}.html").render(run=run, **values), status)
+        template = self._templates.get_template(f"{name}.html")
+        return HTMLResponse(template.render(run=run, template=name, **values), status)
 
 
 def app_state(request: Request) -> AppState:
