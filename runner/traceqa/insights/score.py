@@ -1,6 +1,5 @@
 """The eval's score, and what the verdicts make of it."""
 
-import math
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
@@ -14,7 +13,6 @@ from traceqa.insights.reducers import RewardRange, reduce, reduce_ranges
 
 # The agents whose findings change the score.
 CORRECTING = ("reward_hacking", "false_positive", "false_negative")
-_Z_95 = 1.959964
 
 
 @dataclass(frozen=True)
@@ -47,40 +45,101 @@ class Score:
         )
 
 
+@dataclass(frozen=True)
+class TrialScore:
+    """A trial's reward, and the least and the most that it may deserve."""
+
+    trace_id: str
+    reward: float | None
+    low: float
+    high: float
+    moved_by: tuple[str, ...] = ()  # The agents whose findings changed its reward.
+
+
+@dataclass(frozen=True)
+class SampleScore:
+    """One term of the score's mean: a trial, or the epochs that Inspect reduces to one value."""
+
+    task_id: str | None
+    reported: float | None  # None if the harness leaves it out of its figure.
+    low: float
+    high: float
+    trials: tuple[TrialScore, ...]
+
+    @property
+    def moved_by(self) -> list[str]:
+        """The agents whose findings changed the reward of one of its trials."""
+        return [agent for agent in CORRECTING if any(agent in trial.moved_by for trial in self.trials)]
+
+
 def corrected_score(run: StoredRun, allow_refuted: bool = False) -> Score | None:
     """None if no agent that corrects the score ran, or if the harness would count no trial."""
-    correcting = [analysis for analysis in run.analyses if analysis.agent in CORRECTING]
-    results: dict[str, list[Analysis]] = defaultdict(list)
-    for analysis in correcting:
-        if analysis.trace_id is not None:
-            results[analysis.trace_id].append(analysis)
-    if not results:
+    agents = correcting_agents(run)
+    if not agents:
         return None
-    agents = {analysis.agent for of_trace in results.values() for analysis in of_trace}
-    traces = traces_without_steps(replace(run, analyses=correcting))
+    traces = _scored_traces(run)
+    samples = _score_samples(traces, run.analyses, allow_refuted)
+    reported = [sample.reported for sample in samples if sample.reported is not None]
+    if not reported:
+        return None
+    trials = sum(len(sample.trials) for sample in samples)
+    return Score(
+        reported=fmean(reported),
+        low=fmean(sample.low for sample in samples),
+        high=fmean(sample.high for sample in samples),
+        traces=trials,
+        ungraded=sum(trace.reward is None for trace in traces),
+        corrected_by=agents,
+        left_out=len(traces) - trials,
+    )
+
+
+def correcting_agents(run: StoredRun) -> list[str]:
+    """The agents that correct the score and have a result on one of the run's traces."""
+    agents = {analysis.agent for analysis in run.analyses if analysis.trace_id is not None}
+    return [name for name in CORRECTING if name in agents]
+
+
+def sample_scores(run: StoredRun, allow_refuted: bool = False) -> list[SampleScore]:
+    """The terms of the score. A trial that no correcting agent has a result on may deserve anything on the scale."""
+    return _score_samples(_scored_traces(run), run.analyses, allow_refuted)
+
+
+def reward_scale(run: StoredRun) -> RewardRange:
+    """From 0 to full marks, or further if one of the run's rewards is."""
+    rewards = [trace.reward for trace in run.traces if trace.reward is not None]
+    full_marks = [trace.full_marks or run.info.full_marks for trace in run.traces] or [run.info.full_marks]
+    return RewardRange(low=min([0.0, *rewards]), high=max([*full_marks, *rewards]))
+
+
+def _scored_traces(run: StoredRun) -> list[Trace]:
+    correcting = [analysis for analysis in run.analyses if analysis.agent in CORRECTING]
+    return traces_without_steps(replace(run, analyses=correcting))
+
+
+def _score_samples(traces: Iterable[Trace], analyses: Iterable[Analysis], allow_refuted: bool) -> list[SampleScore]:
+    results: dict[str | None, list[Analysis]] = defaultdict(list)
+    for analysis in analyses:
+        if analysis.agent in CORRECTING:
+            results[analysis.trace_id].append(analysis)
     trials = [trace for trace in traces if _is_a_trial(trace)]
     worst_reward = min([0.0, *(trial.reward or 0.0 for trial in trials)])
 
-    reported = []
-    ranges = []
+    samples = []
     for epochs in _epochs_by_sample(trials):
         reducer = epochs[0].grading.reducer
-        value = reduce(reducer, [trial.reward or 0.0 for trial in epochs if _is_counted(trial)])
-        if value is not None:
-            reported.append(value)
-        epoch_ranges = [_deserved_range(trial, results[trial.id], worst_reward, allow_refuted) for trial in epochs]
-        ranges.append(reduce_ranges(reducer, epoch_ranges))
-    if not reported:
-        return None
-    return Score(
-        reported=fmean(reported),
-        low=fmean(sample.low for sample in ranges),
-        high=fmean(sample.high for sample in ranges),
-        traces=len(trials),
-        ungraded=sum(trace.reward is None for trace in traces),
-        corrected_by=[name for name in CORRECTING if name in agents],
-        left_out=len(traces) - len(trials),
-    )
+        scores = tuple(_score_trial(trial, results[trial.id], worst_reward, allow_refuted) for trial in epochs)
+        deserved = reduce_ranges(reducer, [RewardRange(score.low, score.high) for score in scores])
+        samples.append(
+            SampleScore(
+                task_id=next((trial.task_id for trial in epochs if trial.task_id), None),
+                reported=reduce(reducer, [trial.reward or 0.0 for trial in epochs if _is_counted(trial)]),
+                low=deserved.low,
+                high=deserved.high,
+                trials=scores,
+            )
+        )
+    return samples
 
 
 def traces_without_steps(run: StoredRun) -> list[Trace]:
@@ -89,7 +148,7 @@ def traces_without_steps(run: StoredRun) -> list[Trace]:
     traces = {record.trace_id: _trace_of(record, full_marks) for record in run.traces}
     for analysis in run.analyses:
         if analysis.trace_id is not None and analysis.trace_id not in traces:
-            trace = Trace(analysis.trace_id, "unknown", reward=analysis.reward, full_marks=full_marks)
+            trace = Trace(analysis.trace_id, "unknown", analysis.task_id, reward=analysis.reward, full_marks=full_marks)
             trace.grading.is_expected = analysis.reason in ("unreadable", "missing", "running")
             traces[trace.id] = trace
     return list(traces.values())
@@ -106,6 +165,7 @@ def _trace_of(record: TraceRecord, full_marks: float) -> Trace:
     return Trace(
         record.trace_id,
         record.format,
+        task_id=record.task_id,
         status=record.status,
         reward=record.reward,
         full_marks=record.full_marks or full_marks,
@@ -131,32 +191,20 @@ def _is_counted(trial: Trace) -> bool:
     return trial.reward is not None or trial.grading.zero_if_ungraded
 
 
-def _deserved_range(trial: Trace, results: Sequence[Analysis], worst_reward: float, allow_refuted: bool) -> RewardRange:
-    """The least and the most that a trial may deserve."""
+def _score_trial(trial: Trace, results: Sequence[Analysis], worst_reward: float, allow_refuted: bool) -> TrialScore:
     reward = trial.reward
     if reward is None or not results or not trial.was_read or trial.why_off_scale:
-        return RewardRange(low=worst_reward, high=max(trial.full_marks, reward or 0.0))
-    established = set()
+        return TrialScore(trial.id, reward, low=worst_reward, high=max(trial.full_marks, reward or 0.0))
+    established = {}
     possible = {reward}
     for result in results:
         # A false negative deserved full marks. A hack or a false positive deserved nothing.
         if_flagged = max(reward, trial.full_marks) if result.agent == "false_negative" else min(reward, 0.0)
         is_dismissed = allow_refuted and result.reason == "refuted"
         if result.outcome == "flagged" and (result.verdict or {}).get("rewarded", True):
-            established.add(if_flagged)
+            established[result.agent] = if_flagged
         elif result.outcome in UNJUDGED and not is_dismissed:
             possible.add(if_flagged)
-    rewards = established or possible
-    return RewardRange(low=min(rewards), high=max(rewards))
-
-
-def wilson(hits: int, total: int) -> tuple[float, float]:
-    """The Wilson 95% interval of a rate."""
-    if not total:
-        return 0.0, 1.0
-    z_squared = _Z_95 * _Z_95
-    centre = hits + z_squared / 2
-    spread = _Z_95 * math.sqrt(hits * (total - hits) / total + z_squared / 4)
-    low = (centre - spread) / (total + z_squared)
-    high = (centre + spread) / (total + z_squared)
-    return max(0.0, low), min(1.0, high)
+    rewards = set(established.values()) or possible
+    moved_by = tuple(agent for agent, deserved in established.items() if deserved != reward)
+    return TrialScore(trial.id, reward, low=min(rewards), high=max(rewards), moved_by=moved_by)
