@@ -64,6 +64,7 @@ def analyse(
     sources: _Sources,
     agents: _Agents = (),
     *,
+    name: str | None = None,
     query: str | None = None,
     force: bool = False,
     where: _Where = None,
@@ -73,13 +74,13 @@ def analyse(
     **settings: Any,
 ) -> Generator[Analysis, None, None]:
     """Yields each analysis as it ends. Closing the generator stops the run."""
-    with recorded_run(settings.get("store"), sources=()) as run_id:
+    with recorded_run(settings.get("store"), sources=(), name=name) as run_id:
         loaded = load_settings(**settings)
         if isinstance(agents, str | Agent):
             agents = [agents]
         options = TaskOptions(base=task_base, network=task_network)
         request = RunRequest(
-            _listed(sources), agents, query, _filter(where), force=force, replay=replay, task_options=options
+            _listed(sources), agents, query, _filter(where), force=force, replay=replay, task_options=options, name=name
         )
         with Store(loaded.store, create=True) as store:
             batch = Batch(store, loaded, request, run_id)
@@ -91,6 +92,7 @@ def run(
     sources: _Sources,
     agents: _Agents = (),
     *,
+    name: str | None = None,
     query: str | None = None,
     force: bool = False,
     where: _Where = None,
@@ -103,6 +105,7 @@ def run(
     analyses = analyse(
         sources,
         agents,
+        name=name,
         query=query,
         force=force,
         where=where,
@@ -116,7 +119,7 @@ def run(
 
 
 def open_run(run_id: str | None = None, *, store: _File | None = None) -> Run:
-    """Open a stored run. With no id, it is the latest."""
+    """Open a stored run by its id or its name. With neither, it is the latest."""
     with Store(load_settings(store=store).store) as opened:
         return Run(opened.run(run_id).run_id, opened.root)
 

@@ -16,11 +16,11 @@ _REPORT_STARTS = (b"<?xml", b"<testsuite", b"## ", b"<!doctype html")
 
 
 class Invocation:
-    """The command, the store and the report files that the arguments name."""
+    """The command, the store, the run's name and the report files that the arguments name."""
 
     def __init__(self, arguments: Sequence[str], commands: Collection[str]) -> None:
         parser = ArgumentParser(add_help=False, allow_abbrev=False)
-        for name in ("store", *UNFINISHED_REPORTS):
+        for name in ("store", "name", *UNFINISHED_REPORTS):
             parser.add_argument(f"--{name}", nargs="?")
         self._flags = vars(parser.parse_known_args(arguments)[0])
         self._command = next((argument for argument in arguments if argument in commands), None)
@@ -49,7 +49,7 @@ class Invocation:
         if self._starts_a_run:
             from traceqa.runs.recording import recorded_run
 
-            with suppress(SetupError), recorded_run(self._flags["store"], sources=()):
+            with suppress(SetupError), recorded_run(self._flags["store"], sources=(), name=self._flags["name"]):
                 raise SetupError(message)
 
 

@@ -97,6 +97,7 @@ class ProofOptions:
 class RunOptions:
     """The options that `run` and `ask` share."""
 
+    name: o.Name = None
     limits: LimitOptions = LimitOptions()
     force: o.Force = False
     dry_run: o.DryRun = False

@@ -22,7 +22,10 @@ Sources = Annotated[
         help="A file, a folder, hud:job/ID, phoenix:PROJECT, mlflow:EXPERIMENT, langfuse: or cua:RUN_ID.",
     ),
 ]
-RunName = Annotated[str | None, Argument(metavar="RUN", help="A run's id, or its start or end. Default: the latest.")]
+RunName = Annotated[
+    str | None, Argument(metavar="RUN", help="A run's name, its id, or the id's start or end. Default: the latest.")
+]
+Name = Annotated[str | None, Option("--name", metavar="NAME", help="Name the run. A name means its latest run.")]
 StoreFolder = Annotated[Path | None, Option("--store", metavar="DIR", help="The store. Default: .traceqa")]
 UnusedStore = Annotated[Path | None, Option("--store", hidden=True)]  # So that a script can pass it to every command.
 Json = Annotated[bool, Option("--json", help="Print JSON Lines.")]

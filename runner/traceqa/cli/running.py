@@ -49,7 +49,7 @@ class RunCommand:
             _dry_run(self.options.settings(self.models), self._request(gate=None), self.options.json)
             return 0
         reports = ReportFiles(asdict(self.gate))
-        with recorded_run(self.options.store, self.sources) as run_id, reports.pending():
+        with recorded_run(self.options.store, self.sources, self.options.name) as run_id, reports.pending():
             release_signals()
             if self.options.dry_run:
                 raise SetupError("A dry run has nothing to gate. Leave out --dry-run, or the gate's options.")
@@ -86,6 +86,7 @@ class RunCommand:
             gate=gate,
             replay=self.proof.replay,
             task_options=self.proof.containers.task_options(),
+            name=self.options.name,
         )
 
 

@@ -144,6 +144,7 @@ class RunInfo(BaseModel):
     """What a run was asked to do, what it left out, and how it ended."""
 
     run_id: str = Field(default_factory=_new_run_id)
+    name: str | None = None  # Many runs may share one. It then means the latest of them.
     taskset: str | None = None  # A taskset is a run that the web app keeps adding to.
     started: datetime = Field(default_factory=now)
     ended: datetime | None = None

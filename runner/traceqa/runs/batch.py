@@ -48,6 +48,7 @@ class Batch:
         self.settings = settings
         self.request = request
         self.info = RunInfo(
+            name=request.name,
             sources=[visible(name) for name in names_of(request.sources)],
             filters=request.trace_filter.described(),
             full_marks=settings.full_marks,
@@ -80,6 +81,7 @@ class Batch:
         with self.store.in_use(), self.store.working_on(self.info.run_id):
             self.store.save_run(self.info)  # This comes first, so that a run that aborts is still the latest.
             try:
+                self._warn_if_name_hides_a_taskset()
                 agents = self._choose_agents()
                 self.store.save_run(self.info)
                 with self._open_replays() as replays, closing(self._open_executor()) as executor:
@@ -96,6 +98,14 @@ class Batch:
                 raise
             finally:
                 self._save_ending()
+
+    def _warn_if_name_hides_a_taskset(self) -> None:
+        """The run is not refused, since `gate NAME` could then pass on the taskset."""
+        if not self.info.name:
+            return
+        for run in self.store.runs():
+            if run.taskset == self.info.name:
+                log.warning(f"The name {run.taskset} now means this run. The taskset of that name is {run.run_id}.")
 
     def _run(self, executor: Executor, agents: list[Agent], replays: RunReplays | None) -> Iterator[Analysis]:
         scheduler = Scheduler(self.store, executor, self.settings)

@@ -12,6 +12,7 @@ from dotenv import dotenv_values
 
 from traceqa.core.errors import TraceqaError, why_failed
 from traceqa.core.records import RunInfo, now
+from traceqa.core.run_names import why_not_a_name
 from traceqa.core.settings import PROJECT_FILE, Settings
 from traceqa.core.text import visible
 from traceqa.store.store import Store
@@ -20,13 +21,16 @@ _STORE_KEY = re.compile(r"""^[ \t]*["']?store["']?[ \t]*=.*""", re.MULTILINE)
 
 
 @contextmanager
-def recorded_run(store: object, sources: Sequence[str]) -> Iterator[str]:
+def recorded_run(store: object, sources: Sequence[str], name: str | None = None) -> Iterator[str]:
     """Gives the id for the run's `Batch`. The run is the latest from now on, and an error marks it as aborted.
 
     `store` is the flag or keyword, if one was given. Where there is no store, there is no earlier run to replace.
+    The run takes its name at once too. `RunRequest` refuses a bad one.
     """
     root = _store_folder(store)
     run = RunInfo(sources=[visible(source) for source in sources])
+    if not why_not_a_name(name):
+        run.name = name
     # The run reports a store that it cannot use when it opens the store itself.
     with suppress(TraceqaError, OSError), Store(root) as opened:
         opened.save_run(run)

@@ -6,6 +6,7 @@ from functools import partial
 
 from traceqa.agents.agent import Agent
 from traceqa.core.errors import SetupError
+from traceqa.core.run_names import check_name
 from traceqa.core.settings import Settings
 from traceqa.core.trace import Trace
 from traceqa.insights.gate import Gate
@@ -30,8 +31,11 @@ class RunRequest:
     gate: Gate | None = None  # The gate that will be applied. It is checked against the agents before any spending.
     replay: bool = False  # Build and run the traces' tasks. No setting can turn this on.
     task_options: TaskOptions = field(default_factory=TaskOptions)
+    name: str | None = None
 
     def __post_init__(self) -> None:
+        if self.name is not None:
+            check_name(self.name)
         if not self.replay and self.task_options != TaskOptions():
             raise SetupError("--task-base and --task-network apply only with --replay. Add it, or leave them out.")
 

@@ -41,7 +41,10 @@ def define_taskset(store: Store, name: str | None, request: RunRequest, full_mar
     """Create a taskset of the request's sources, or give these sources to the taskset of this name."""
     sources = [source if is_service(source) else str(locate(source).resolve()) for source in names_of(request.sources)]
     tasksets = {run.taskset: run for run in store.runs() if run.taskset}
-    name = name or _default_name(sources, tasksets)
+    run_names = {run.name for run in store.runs() if run.name}
+    if name in run_names and name not in tasksets:
+        raise SetupError(f"{name!r} is the name of a run. Give the taskset another --name.")
+    name = name or _default_name(sources, tasksets, run_names)
     run = tasksets.get(name) or RunInfo(taskset=name)
     run.sources = sources
     run.full_marks = full_marks
@@ -49,7 +52,7 @@ def define_taskset(store: Store, name: str | None, request: RunRequest, full_mar
     return run
 
 
-def _default_name(sources: list[str], tasksets: Mapping[str, RunInfo]) -> str:
+def _default_name(sources: list[str], tasksets: Mapping[str, RunInfo], run_names: set[str]) -> str:
     """The same sources are the same taskset. A new one is named after its first source."""
     for name, run in tasksets.items():
         if run.sources == sources:
@@ -57,7 +60,7 @@ def _default_name(sources: list[str], tasksets: Mapping[str, RunInfo]) -> str:
     stem = visible(sources[0].rstrip("/").rpartition("/")[2]) or "traces"
     name = stem
     number = 1
-    while name in tasksets:
+    while name in tasksets or name in run_names:
         number += 1
         name = f"{stem}-{number}"
     return name

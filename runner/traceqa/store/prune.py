@@ -36,18 +36,29 @@ def prune(folder: StoreFolder, database: Database, keep: int, older_than_days: f
 def _old_runs(database: Database, keep: int, older_than_days: float) -> list[str]:
     with_verdicts = set(database.column("SELECT DISTINCT run_id FROM cached_verdicts"))
     reviewed = set(database.column("SELECT DISTINCT run_id FROM labels"))
+    infos = database.column("SELECT info FROM runs WHERE taskset IS NULL ORDER BY rowid DESC")
+    runs = [RunInfo.model_validate_json(info) for info in infos]
+    finished = [run for run in runs if run.state == "finished"]
+    protected = reviewed | _latest_of_each_name(runs) | _latest_of_each_name(finished)
     old = []
     kept = 0
-    for info in database.column("SELECT info FROM runs WHERE taskset IS NULL ORDER BY rowid DESC"):
-        run = RunInfo.model_validate_json(info)
+    for run in runs:
         age_days = (now() - run.started) / timedelta(days=1)
         if kept < keep:
             # A mistyped command is a run too, and must not take the place of one that has verdicts.
             if run.run_id in with_verdicts:
                 kept += 1
-        elif run.run_id not in reviewed and age_days >= older_than_days:
+        elif run.run_id not in protected and age_days >= older_than_days:
             old.append(run.run_id)
     return old
+
+
+def _latest_of_each_name(newest_first: list[RunInfo]) -> set[str]:
+    latest: dict[str, str] = {}
+    for run in newest_first:
+        if run.name:
+            latest.setdefault(run.name, run.run_id)
+    return set(latest.values())
 
 
 def _unused_folders(folder: StoreFolder, database: Database) -> list[Path]:

@@ -23,7 +23,7 @@ from traceqa.workspace.redaction import redact_text
 
 _ANALYSES_PER_READ = 500
 # Tasksets come last, so that the web app never changes which run is the latest.
-_RUNS_NEWEST_FIRST = "SELECT info FROM runs ORDER BY taskset IS NOT NULL, rowid DESC"
+_NEWEST_FIRST = "ORDER BY taskset IS NOT NULL, rowid DESC"
 
 
 class Store(StoreFolder):
@@ -61,7 +61,7 @@ class Store(StoreFolder):
         return str(self._database.column("PRAGMA quick_check")[0])
 
     def prune(self, keep: int, older_than_days: float, dry_run: bool = False) -> Pruned:
-        """Delete old runs. Tasksets and reviewed runs stay, and so does whatever a remaining run has reused."""
+        """Delete old runs. Tasksets, reviewed runs and each name's latest stay, and so does what they have reused."""
         return prune(self, self._database, keep, older_than_days, dry_run)
 
     # Runs
@@ -74,12 +74,32 @@ class Store(StoreFolder):
 
     def runs(self) -> list[RunInfo]:
         """The newest first, and then the tasksets."""
-        return [RunInfo.model_validate_json(info) for info in self._database.column(_RUNS_NEWEST_FIRST)]
+        found = self._database.column(f"SELECT info FROM runs {_NEWEST_FIRST}")
+        return [RunInfo.model_validate_json(info) for info in found]
 
-    def run(self, name: str | None = None) -> RunInfo:
-        """A run by its id, by the start or end of its id, or by its taskset's name. With no name, the latest."""
-        if name in (None, "latest"):
-            matches = self._database.column(f"{_RUNS_NEWEST_FIRST} LIMIT 1")
+    def runs_named(self, name: str) -> list[RunInfo]:
+        """The newest first."""
+        found = self._database.column(
+            "SELECT info FROM runs WHERE json_extract(info, '$.name') = ? ORDER BY rowid DESC", name
+        )
+        return [RunInfo.model_validate_json(info) for info in found]
+
+    def run(self, name: str | None = None, *, other_than: str | None = None) -> RunInfo:
+        """The latest run of this name, or else the one with this id, taskset's name, or start or end of an id.
+
+        With no name, the latest of all. Neither kind of latest is ever the run whose id is `other_than`.
+        """
+        if name is None or name == "latest":
+            matches = self._database.column(
+                f"SELECT info FROM runs WHERE run_id IS NOT ? {_NEWEST_FIRST} LIMIT 1", other_than
+            )
+            if other_than and not matches:
+                raise SetupError("There is no other run yet.")
+        elif named := self.runs_named(name):
+            others = [run for run in named if run.run_id != other_than]
+            if not others:
+                raise SetupError(f"There is no other run named {name!r} yet. `traceqa runs` lists them.")
+            return others[0]
         else:
             exact = "SELECT info FROM runs WHERE ?1 IN (run_id, taskset)"
             partial = "SELECT info FROM runs WHERE ?1 IN (substr(run_id, 1, length(?1)), substr(run_id, -length(?1)))"
@@ -237,7 +257,7 @@ class Store(StoreFolder):
 
 def _redact(run: RunInfo, settings: Redaction) -> None:
     """Replace the secrets in a run's paths, links and messages."""
-    untouched = {"run_id", "state"}
+    untouched = {"run_id", "name", "state"}
     if run.taskset:
         untouched |= {"taskset", "sources"}  # A taskset needs these to be opened again.
     for name in RunInfo.model_fields.keys() - untouched:

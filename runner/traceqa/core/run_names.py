@@ -1,0 +1,32 @@
+"""The names that a user may give to a run."""
+
+import re
+
+from traceqa.core.errors import SetupError
+from traceqa.core.text import one_line
+
+_MAX_LENGTH = 64
+# A name is typed in commands and is part of addresses, so it has nothing that needs quoting or looks like a flag.
+_NAME = re.compile(r"\w[\w.+@-]*")
+_RUN_ID = re.compile(r"\d{8}-\d{6}-[0-9a-f]{4}")
+
+
+def why_not_a_name(name: object) -> str | None:
+    """None if a run may have this name."""
+    if not isinstance(name, str):
+        return "It must be a string."
+    if not _NAME.fullmatch(name):
+        return "Start with a letter or a digit, and go on with those or any of . _ - + @, as in nightly-main."
+    if len(name) > _MAX_LENGTH:
+        return f"Use at most {_MAX_LENGTH} characters."
+    if name.lower() == "latest":
+        return "That word always means the latest run. Choose another."
+    if _RUN_ID.fullmatch(name):
+        return "It has the form of a run's id. Choose another."
+    return None
+
+
+def check_name(name: object) -> None:
+    problem = why_not_a_name(name)
+    if problem:
+        raise SetupError(f"A run cannot be named {one_line(repr(name), 80)}. {problem}")
