@@ -1,16 +1,24 @@
 """A QA agent: a question, the shape of its answer, and which answers are findings."""
 
+import json
 import re
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from types import FunctionType
 from typing import Any, Literal
 
 from pydantic import BaseModel, Field
 
 from traceqa.agents.schema import verdict_schema
+from traceqa.agents.source_code import source_of
 from traceqa.core.errors import SetupError
+from traceqa.core.text import digest
 from traceqa.core.trace import ALL_DATA, Data, Trace
+
+_VERSION_LENGTH = 10
+_COMMON_FIELDS = ("explanation", "confidence", "evidence")
+_DEFAULTS = {"description": "", "otherwise": "clean", "needs_actions": True, "scope": "trace", "data": list(ALL_DATA)}
 
 
 # The verdict of an agent that names no fields. A docstring here would be sent to the model, and change the cache keys.
@@ -76,6 +84,35 @@ class Agent:
         """The input of `submit_verdict`."""
         return verdict_schema(self.returns)
 
+    @cached_property
+    def definition(self) -> dict[str, Any]:
+        """All that defines the agent but its name, as JSON data."""
+        data = [name for name in ALL_DATA if self.data is None or name in self.data]
+        own_fields = {name: field for name, field in self.schema["properties"].items() if name not in _COMMON_FIELDS}
+        parts = {
+            "description": self.description,
+            "prompt": _as_text(self.prompt),
+            "query": self.query,
+            "fields": own_fields,
+            "flag": _as_text(self.flag),
+            "otherwise": self.otherwise,
+            "applies": _as_text(self.applies),
+            "applies_to": self.applies.__doc__ if isinstance(self.applies, FunctionType) else None,
+            "needs_actions": self.needs_actions,
+            "scope": self.scope,
+            "model": self.model,
+            "data": data,
+            "max_turns": self.max_turns,
+            "max_seconds": self.max_seconds and float(self.max_seconds),
+        }
+        # Defaults are left out, so that a later release can add an argument without changing any version.
+        return {name: part for name, part in parts.items() if part != _DEFAULTS.get(name)}
+
+    @cached_property
+    def version(self) -> str:
+        """A short digest of the definition."""
+        return digest(json.dumps(self.definition))[:_VERSION_LENGTH]
+
     def outcome(self, verdict: BaseModel) -> Literal["flagged", "clean", "answered"]:
         if self.flag is None:
             return "answered"
@@ -84,3 +121,7 @@ class Agent:
         except Exception as error:
             raise SetupError(f"The flag of the agent {self.name!r} raised {error!r}.") from error
         return "flagged" if raised else self.otherwise
+
+
+def _as_text(part: str | Callable[..., Any] | None) -> str | None:
+    return source_of(part) if callable(part) else part

@@ -1,13 +1,16 @@
-"""Finding agents: the built-in ones, a project's own, and those in Python files."""
+"""Finding agents: the built-in ones, a project's own, and those in TOML and Python files."""
 
+import os
 from collections.abc import Sequence
 from dataclasses import replace
+from pathlib import Path
 from types import ModuleType
 from typing import Any
 
 from pydantic import ValidationError
 
 from traceqa.agents.agent import Agent
+from traceqa.agents.agent_file import read_agent_tables
 from traceqa.agents.builtin import BUILTIN, STANDARD
 from traceqa.agents.spec import AgentSpec
 from traceqa.core.errors import SetupError, explain
@@ -53,10 +56,24 @@ def choose(wanted: Sequence[str | Agent], settings: Settings, query: str | None 
 
 
 def _agents_in(item: str | Agent, known: dict[str, Agent]) -> list[Agent]:
-    """An item is an agent, or one or more names with commas between them."""
+    """An item is an agent, or one or more names and files with commas between them."""
     if isinstance(item, Agent):
         return [item]
-    return [_named(name.strip(), known) for name in item.split(",")]
+    names = [item] if os.path.isfile(item) else [name.strip() for name in item.split(",")]
+    agents = []
+    for name in names:
+        if _is_agent_file(name):
+            agents += [described(own_name, table) for own_name, table in read_agent_tables(Path(name)).items()]
+        else:
+            agents.append(_named(name, known))
+    return agents
+
+
+def _is_agent_file(name: str) -> bool:
+    """An agent's name has no dot, so a file that has one cannot hide an agent."""
+    if name.lower().endswith(".toml"):
+        return True
+    return "." in name and not name.endswith(".py") and os.path.isfile(name)
 
 
 def _is_ask(agent: Agent) -> bool:
@@ -70,7 +87,9 @@ def _named(name: str, known: dict[str, Agent]) -> Agent:
     agent = known.get(name) or known.get(name.lower().replace("-", "_"))
     if agent:
         return agent
-    raise SetupError(f"There is no agent named {name!r}. The agents are: {', '.join(known)}, or your FILE.py:NAME.")
+    raise SetupError(
+        f"There is no agent named {name!r}. The agents are: {', '.join(known)}, or your FILE.toml or FILE.py:NAME."
+    )
 
 
 def _imported(reference: str) -> Agent:
