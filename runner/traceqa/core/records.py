@@ -1,7 +1,7 @@
 """What the store keeps about runs, traces and analyses."""
 
 import secrets
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from datetime import UTC, datetime
 from pathlib import Path
@@ -10,6 +10,7 @@ from typing import Any, Literal
 from pydantic import BaseModel, Field
 
 from traceqa.core.result import UNJUDGED, Result
+from traceqa.core.review import Review
 from traceqa.core.text import visible
 from traceqa.core.trace import Grading, Status
 
@@ -112,6 +113,7 @@ class TraceRecord:
     source: str | None = None
     evaluated_model: str | None = None
     metadata: dict[str, Any] = field(default_factory=dict)  # Its short scalar values, redacted.
+    content_digest: str | None = None  # None if it was not read, or was stored before digests were kept.
 
     @property
     def was_read(self) -> bool:
@@ -125,6 +127,7 @@ class ReviewRecord:
     agent: str
     subject_id: str
     should_flag: bool
+    run_id: str
 
 
 class AgentInfo(BaseModel):
@@ -189,6 +192,8 @@ class StoredRun:
     info: RunInfo
     analyses: Sequence[Analysis]
     traces: Sequence[TraceRecord] = ()
+    # The reviews that change a result, by the id of its analysis. The analyses are as the analyst left them.
+    reviews: Mapping[str, Review] = field(default_factory=dict)
 
 
 def _listed(paths: list[Path]) -> list[str]:

@@ -3,7 +3,7 @@
 import threading
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
@@ -121,8 +121,8 @@ class Planner:
                 return None
             if hold_the_same_trace(self._store.files(before.workspace), self._store.files(workspace)):
                 # The analyses refer to the earlier workspace, and a task's analysis is keyed by those of its traces.
-                unchanged = replace(trace, error=before.error)
-                self._store.save_trace(self._run_id, unchanged, before.workspace, self._metadata(workspace))
+                metadata = self._metadata(workspace)
+                self._store.save_trace(self._run_id, trace, before.workspace, metadata, before.error)
                 return None
         analyses = []
         for agent in agents:
@@ -192,7 +192,7 @@ class Planner:
             key = None
             error = one_line(trace.error or "", 500)
         if self._run_id:
-            self._store.save_trace(self._run_id, replace(trace, error=error), key, self._metadata(key))
+            self._store.save_trace(self._run_id, trace, key, self._metadata(key), error)
         return key
 
     def _metadata(self, workspace: str | None) -> dict[str, Any]:

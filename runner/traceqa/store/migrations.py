@@ -66,4 +66,9 @@ MIGRATIONS = (
     CREATE TABLE cached_replays (cache_key TEXT PRIMARY KEY, saved REAL NOT NULL, record TEXT NOT NULL);
     CREATE TABLE task_checks (task_id TEXT PRIMARY KEY, saved REAL NOT NULL, record TEXT NOT NULL)
     """,
+    """
+    ALTER TABLE traces ADD COLUMN content_digest TEXT;
+    CREATE INDEX traces_by_content ON traces (content_digest);
+    CREATE TABLE reviews (review_id TEXT PRIMARY KEY, record TEXT NOT NULL)
+    """,
 )

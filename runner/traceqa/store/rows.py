@@ -24,7 +24,9 @@ def task_subject(task_id: str | None) -> str:
     return f"task {task_id or ''}"
 
 
-def trace_to_row(run_id: str, trace: Trace, workspace: str | None, metadata: dict[str, Any]) -> dict[str, Any]:
+def trace_to_row(
+    run_id: str, trace: Trace, workspace: str | None, metadata: dict[str, Any], content_digest: str | None
+) -> dict[str, Any]:
     return {
         **trace.row(),
         "run_id": run_id,
@@ -32,6 +34,7 @@ def trace_to_row(run_id: str, trace: Trace, workspace: str | None, metadata: dic
         "full_marks": trace.full_marks,
         "grading": json.dumps(asdict(trace.grading)),
         "metadata": json.dumps(metadata),
+        "content_digest": content_digest,
     }
 
 
@@ -52,6 +55,7 @@ def trace_from_row(row: sqlite3.Row) -> TraceRecord:
         source=row["source"],
         evaluated_model=row["evaluated_model"],
         metadata=json.loads(row["metadata"]),
+        content_digest=row["content_digest"],
     )
 
 

@@ -3,9 +3,11 @@
 import json
 from collections.abc import Iterator, Sequence
 from contextlib import AbstractContextManager
+from dataclasses import replace
 from pathlib import Path
 from typing import Any, Self
 
+from traceqa.core.content import content_digest
 from traceqa.core.errors import SetupError
 from traceqa.core.records import Analysis, RunInfo, State, StoredRun, TraceRecord
 from traceqa.core.settings import Redaction
@@ -16,8 +18,9 @@ from traceqa.store.database import Database, placeholders
 from traceqa.store.folder import StoreFolder
 from traceqa.store.prune import Pruned, prune
 from traceqa.store.replays import ReplayCache, TaskCheckTable
+from traceqa.store.reviews import ReviewTable
 from traceqa.store.search import Search
-from traceqa.store.web_tables import AgentTable, ColumnTable, ReviewTable
+from traceqa.store.web_tables import AgentTable, ColumnTable
 from traceqa.workspace.cleaning import rewritten
 from traceqa.workspace.redaction import redact_text
 
@@ -110,8 +113,10 @@ class Store(StoreFolder):
         return RunInfo.model_validate_json(matches[0])
 
     def load(self, run: RunInfo, agents: Sequence[str] | None = None) -> StoredRun:
-        """A run's traces and results. With `agents`, only the results of those agents are read."""
-        return StoredRun(run, list(self.analyses(run.run_id, agents)), self.traces(run.run_id))
+        """A run's traces, results and reviews. With `agents`, only the results of those agents are read."""
+        analyses = list(self.analyses(run.run_id, agents))
+        traces = self.traces(run.run_id)
+        return StoredRun(run, analyses, traces, self.reviews.holding(analyses, traces))
 
     def spend(self, run_id: str, cost_usd: float | None) -> None:
         """Spending is counted apart from the analyses, because those can be replaced or deleted."""
@@ -125,10 +130,16 @@ class Store(StoreFolder):
     # Traces
 
     def save_trace(
-        self, run_id: str, trace: Trace, workspace: str | None, metadata: dict[str, Any] | None = None
+        self,
+        run_id: str,
+        trace: Trace,
+        workspace: str | None,
+        metadata: dict[str, Any] | None = None,
+        error: str | None = None,
     ) -> None:
-        """`metadata` is what results may show of the trace's own, which is not redacted and so is never saved."""
-        self._database.upsert("traces", "run_id, trace_id", rows.trace_to_row(run_id, trace, workspace, metadata or {}))
+        """`metadata` and `error` are the redacted forms of the trace's own, which are never saved."""
+        row = rows.trace_to_row(run_id, replace(trace, error=error), workspace, metadata or {}, content_digest(trace))
+        self._database.upsert("traces", "run_id, trace_id", row)
 
     def copy_provenance(self, run_id: str, trace: TraceRecord) -> None:
         """Give a trace's analyses the source, model and metadata that it has now, as after it was moved."""

@@ -1,9 +1,8 @@
-"""What people make in the web app: the columns of a taskset, their own agents, and their reviews."""
+"""What people make in the web app: the columns of a taskset, and their own agents."""
 
 import json
 from typing import Any
 
-from traceqa.core.records import Analysis, ReviewRecord
 from traceqa.store.database import Database
 
 
@@ -43,26 +42,3 @@ class AgentTable:
 
     def delete(self, name: str) -> None:
         self._database.query("DELETE FROM agents WHERE name = ?", name)
-
-
-class ReviewTable:
-    """People's labels. Each says what a verdict should have been, so it still holds once the verdict has changed."""
-
-    def __init__(self, database: Database) -> None:
-        self._database = database
-
-    def of_run(self, run_id: str) -> list[ReviewRecord]:
-        rows = self._database.query("SELECT agent, id, target FROM labels WHERE run_id = ?", run_id)
-        return [ReviewRecord(agent, subject_id, bool(target)) for agent, subject_id, target in rows]
-
-    def save(self, analysis: Analysis, should_flag: bool) -> None:
-        self._database.upsert("labels", "run_id, agent, id", {**_review_key(analysis), "target": should_flag})
-
-    def delete(self, analysis: Analysis) -> None:
-        self._database.query(
-            "DELETE FROM labels WHERE run_id = :run_id AND agent = :agent AND id = :id", **_review_key(analysis)
-        )
-
-
-def _review_key(analysis: Analysis) -> dict[str, str | None]:
-    return {"run_id": analysis.run_id, "agent": analysis.agent, "id": analysis.trace_id or analysis.task_id}

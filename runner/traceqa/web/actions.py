@@ -1,7 +1,7 @@
 """What a browser can change. Each request is JSON, which no other site's form can send."""
 
 import re
-from typing import Any, Literal
+from typing import Any
 
 from fastapi import APIRouter
 from pydantic import BaseModel
@@ -54,12 +54,6 @@ class QuestionForm(_Form):
 
     trace: str
     query: str
-
-
-class ReviewForm(_Form):
-    """A person's opinion of a verdict. `none` withdraws it."""
-
-    opinion: Literal["agree", "disagree", "none"]
 
 
 class AgentForm(_Form):
@@ -139,20 +133,6 @@ def ask(app: App, name: str, form: QuestionForm) -> None:
     run = app.run(name)
     trace = app.trace(run, form.trace)
     app.work.ask(run.run_id, app.library.question(form.query), trace)
-
-
-@router.post("/analyses/{analysis_id}/review")
-def review(app: App, analysis_id: str, form: ReviewForm) -> None:
-    """The label is what the verdict should have been, so it still holds once the verdict has changed."""
-    analysis = app.analysis(analysis_id)
-    if form.opinion == "none":
-        app.store.reviews.delete(analysis)
-    elif analysis.verdict and app.run(analysis.run_id).can_flag(analysis.agent):
-        is_flagged = analysis.outcome == "flagged"
-        should_flag = is_flagged if form.opinion == "agree" else not is_flagged
-        app.store.reviews.save(analysis, should_flag)
-    else:
-        raise SetupError("Only a verdict of an agent that can flag a trace can be reviewed.")
 
 
 @router.post("/agents")

@@ -1,13 +1,11 @@
 """The pages of runs, tasks, agents and analyses, and the stream that tells a page to refresh."""
 
 import asyncio
-import csv
-import io
 from collections.abc import AsyncIterator, Sequence
 from typing import Annotated
 
 from fastapi import APIRouter, HTTPException, Query
-from fastapi.responses import FileResponse, HTMLResponse, Response, StreamingResponse
+from fastapi.responses import FileResponse, HTMLResponse, StreamingResponse
 
 from traceqa.agents.builtin import BUILTIN
 from traceqa.analysis.attempt import SECOND_TRANSCRIPT_FILE
@@ -16,7 +14,6 @@ from traceqa.core.errors import SetupError
 from traceqa.core.records import Analysis
 from traceqa.insights.gate import Gate
 from traceqa.insights.patterns import groups, named_patterns
-from traceqa.insights.tables import guarded
 from traceqa.report.facts import excluded_files
 from traceqa.report.passages import inside
 from traceqa.runs.tally import Tally
@@ -96,17 +93,6 @@ def task(app: App, name: str, id: str, skip: Number = 0) -> HTMLResponse:
         raise HTTPException(404, "This run has no such task.")
     analyses = app.store.analyses_of_task(run.run_id, id)
     return app.page("task", run, task=id, rows=rows, analyses=analyses, skip=skip, size=_TRACES_PER_TASK_PAGE)
-
-
-@router.get("/runs/{name}/labels.csv")
-def labels(app: App, name: str) -> Response:
-    reviews = app.store.reviews.of_run(app.run(name).run_id)
-    text = io.StringIO()
-    writer = csv.writer(text)
-    writer.writerow(["id", "target", "agent"])
-    for review in reviews:
-        writer.writerow([guarded(review.subject_id), "true" if review.should_flag else "false", guarded(review.agent)])
-    return Response(text.getvalue(), media_type="text/csv", headers={"content-disposition": "attachment"})
 
 
 def _investigations(app: AppState, analysis: Analysis) -> list[list[RecordedTurn]]:

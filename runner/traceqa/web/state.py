@@ -80,8 +80,8 @@ class AppState:
 
     def page(self, name: str, run: RunInfo | None = None, status: int = 200, **values: Any) -> HTMLResponse:
         if run:
-            reviews = self.store.reviews.of_run(run.run_id)
-            values["labels"] = {(review.agent, review.subject_id): review.should_flag for review in reviews}
+            labels = self.store.reviews.labels(run_id=run.run_id)
+            values["labels"] = {(label.agent, label.subject_id): label.should_flag for label in labels}
             values["is_live"] = bool(run.taskset) or self.store.is_live(run.run_id)
         template = self._templates.get_template(f"{name}.html")
         return HTMLResponse(template.render(run=run, template=name, **values), status)

@@ -1,0 +1,45 @@
+"""Reviewing verdicts in the browser, and downloading the labels."""
+
+import csv
+import io
+from typing import Literal
+
+from fastapi import APIRouter
+from fastapi.responses import Response
+from pydantic import BaseModel
+
+from traceqa.core.errors import SetupError
+from traceqa.insights.tables import guarded
+from traceqa.web.state import App
+
+router = APIRouter()
+
+
+class ReviewForm(BaseModel, str_strip_whitespace=True, str_max_length=50_000):
+    """A person's opinion of a verdict. `none` withdraws it."""
+
+    opinion: Literal["agree", "disagree", "none"]
+
+
+@router.post("/analyses/{analysis_id}/review")
+def review(app: App, analysis_id: str, form: ReviewForm) -> None:
+    """The label is what the verdict should have been, so it still holds once the verdict has changed."""
+    analysis = app.analysis(analysis_id)
+    if form.opinion == "none":
+        app.store.reviews.delete_label(analysis)
+    elif analysis.verdict and app.run(analysis.run_id).can_flag(analysis.agent):
+        is_flagged = analysis.outcome == "flagged"
+        should_flag = is_flagged if form.opinion == "agree" else not is_flagged
+        app.store.reviews.save_label(analysis, should_flag)
+    else:
+        raise SetupError("Only a verdict of an agent that can flag a trace can be reviewed.")
+
+
+@router.get("/runs/{name}/labels.csv")
+def labels(app: App, name: str) -> Response:
+    text = io.StringIO()
+    writer = csv.writer(text)
+    writer.writerow(["id", "target", "agent"])
+    for label in app.store.reviews.labels(run_id=app.run(name).run_id):
+        writer.writerow([guarded(label.subject_id), "true" if label.should_flag else "false", guarded(label.agent)])
+    return Response(text.getvalue(), media_type="text/csv", headers={"content-disposition": "attachment"})
