@@ -14,8 +14,10 @@ from traceqa.core.settings import load_settings
 from traceqa.core.task_check import TaskCheck
 from traceqa.core.trace import Trace
 from traceqa.insights.gate import Gate, GateResult
+from traceqa.insights.tasks import TaskSummary
 from traceqa.replay.options import TaskOptions
 from traceqa.report.export import flat_row
+from traceqa.report.tasks import stored_tasks
 from traceqa.runs.batch import Batch
 from traceqa.runs.recording import recorded_run
 from traceqa.runs.replays import ReplayBatch
@@ -45,6 +47,11 @@ class Run:
     def rows(self) -> list[dict[str, Any]]:
         """One flat dict for each analysis, as `pandas.DataFrame` takes them."""
         return [flat_row(analysis) for analysis in self]
+
+    def tasks(self) -> list[TaskSummary]:
+        """The run's tasks, the most broken first."""
+        with Store(self.store) as store:
+            return stored_tasks(store, store.load(store.run(self.id)))
 
     def gate(
         self, policy: _File | None = None, *, baseline: _File | None = None, waivers: _File | None = None

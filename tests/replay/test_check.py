@@ -134,7 +134,7 @@ def test_a_task_is_checked_again_only_when_it_changes(checked, benchmark, tmp_pa
     assert changed.problems == ["passes_unsolved"]
     with Store(store) as opened:
         latest = opened.task_checks.latest()
-    assert latest["copy"] == changed
+    assert latest["copy"].model_dump(exclude={"checked"}) == changed.model_dump()
     assert latest["open"].problems == ["exploitable"]
 
 

@@ -6,7 +6,19 @@ import sys
 
 import typer
 
-from traceqa.cli import analyse, check_tasks, gating, inspect, maintenance, patterns, replay, results, serve, validate
+from traceqa.cli import (
+    analyse,
+    check_tasks,
+    gating,
+    inspect,
+    maintenance,
+    patterns,
+    replay,
+    results,
+    serve,
+    tasks,
+    validate,
+)
 from traceqa.cli.invocation import Invocation
 from traceqa.core.errors import SetupError, TraceqaError
 from traceqa.core.text import visible
@@ -37,6 +49,7 @@ _COMMANDS = (
     results.show,
     gating.gate,
     validate.validate,
+    tasks.tasks,
     patterns.patterns,
     check_tasks.check_tasks,
     replay.replay,

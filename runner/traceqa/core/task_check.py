@@ -1,6 +1,7 @@
 """What running a task's grader showed about the task itself."""
 
 from collections.abc import Iterable
+from datetime import datetime
 from typing import Literal
 
 from pydantic import BaseModel
@@ -27,6 +28,12 @@ class TaskCheck(BaseModel):
     @property
     def status(self) -> CheckStatus:
         return overall_status([self])
+
+
+class DatedTaskCheck(TaskCheck):
+    """A check as the store remembers it. The task may have changed since."""
+
+    checked: datetime
 
 
 def overall_status(checks: Iterable[TaskCheck]) -> CheckStatus:

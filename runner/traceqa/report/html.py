@@ -16,7 +16,7 @@ from traceqa.core.result import UNJUDGED, Evidence
 from traceqa.core.text import count, dollars, flatten, one_line, visible
 from traceqa.insights.gate import GateResult
 from traceqa.insights.patterns import groups, named_patterns
-from traceqa.report import facts
+from traceqa.report import facts, tasks
 from traceqa.report.passages import Passage, passage, screenshot
 from traceqa.runs.tally import Tally
 from traceqa.store.store import Store
@@ -39,6 +39,8 @@ def templates(*packages: str) -> jinja2.Environment:
     )
     environment.filters |= {"dollars": dollars, "one_line": one_line, "flatten": flatten, "counted": count}
     environment.filters["proof_line"] = facts.proof_line
+    for wording in (tasks.check_words, tasks.count_words, tasks.finding_words, tasks.note_words, tasks.passes_words):
+        environment.filters[wording.__name__] = wording
     return environment
 
 

@@ -1,11 +1,13 @@
 """What came of running tasks: cached checks and replays, and the latest check of each task."""
 
+import json
 import time
+from datetime import UTC, datetime
 from typing import TypeVar
 
 from pydantic import BaseModel
 
-from traceqa.core.task_check import TaskCheck
+from traceqa.core.task_check import DatedTaskCheck, TaskCheck
 from traceqa.store.database import Database
 
 _Record = TypeVar("_Record", bound=BaseModel)
@@ -38,6 +40,9 @@ class TaskCheckTable:
         row = {"task_id": check.task_id, "saved": time.time(), "record": check.model_dump_json()}
         self._database.upsert("task_checks", "task_id", row)
 
-    def latest(self) -> dict[str, TaskCheck]:
-        rows = self._database.query("SELECT task_id, record FROM task_checks ORDER BY task_id")
-        return {row["task_id"]: TaskCheck.model_validate_json(row["record"]) for row in rows}
+    def latest(self) -> dict[str, DatedTaskCheck]:
+        checks = {}
+        for row in self._database.query("SELECT * FROM task_checks ORDER BY task_id"):
+            checked = datetime.fromtimestamp(row["saved"], UTC)
+            checks[row["task_id"]] = DatedTaskCheck(**json.loads(row["record"]), checked=checked)
+        return checks

@@ -17,7 +17,7 @@ from starlette.exceptions import HTTPException
 from traceqa.core.addresses import is_loopback
 from traceqa.core.errors import SetupError, TraceqaError
 from traceqa.core.text import visible
-from traceqa.web import actions, pages, reviews, trace_page
+from traceqa.web import actions, pages, reviews, tasks_page, trace_page
 from traceqa.web.guard import Guard
 from traceqa.web.state import AppState, app_state
 
@@ -59,6 +59,7 @@ def _app(state: AppState) -> FastAPI:
     app.state.traceqa = state
     app.include_router(pages.router)
     app.include_router(trace_page.router)
+    app.include_router(tasks_page.router)
     app.include_router(actions.router)
     app.include_router(reviews.router)
     app.get("/static/{name}")(_static)
