@@ -1,6 +1,7 @@
 """A gate's result, in a terminal and in files."""
 
 from collections.abc import Mapping
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -12,6 +13,8 @@ from traceqa.cli.proof_views import print_task_faults
 from traceqa.cli.views import indented
 from traceqa.core.records import RunInfo
 from traceqa.core.settings import Settings
+from traceqa.core.text import one_line
+from traceqa.insights.baseline_lookup import BaselineLookup
 from traceqa.insights.gate import Gate, GateResult
 from traceqa.report.facts import OUTCOMES, run_facts, score_line
 from traceqa.report.files import ReportFiles
@@ -19,15 +22,23 @@ from traceqa.store.store import Store
 
 _STYLES = {"passed": "green", "failed": "bold red", "incomplete": "bold yellow"}
 _SHOWN = 10
+_STALE_SHOWN = 50
 
 
 class Gating:
     """Applies the gate that the command's flags describe, and writes the reports that they ask for."""
 
     def __init__(self, settings: Settings, flags: Mapping[str, Any], reports: ReportFiles) -> None:
-        files = {name: flags[name] and Path(flags[name]) for name in ("policy", "baseline", "waivers")}
+        files = {name: flags[name] and Path(flags[name]) for name in ("policy", "waivers")}
         self.gate = Gate.load(settings, **files)
+        self._baseline: str | None = flags["baseline"]
         self._reports = reports
+
+    def find_baseline(self, store: Store, run_id: str, run_name: str | None) -> None:
+        """Read the baseline of this run. A command that makes the run does so before it has spent anything."""
+        if self._baseline is not None:
+            lookup = BaselineLookup(store, run_id, run_name, self.gate.policy.honour_reviews)
+            self.gate = replace(self.gate, baseline=lookup.find(self._baseline))
 
     def conclude(self, store: Store, run: RunInfo, console: Console | None) -> GateResult:
         result = self.gate.apply(store.load(run))
@@ -57,10 +68,33 @@ def print_gate(console: Console, gate: GateResult) -> None:
             if cause:
                 traits.append(cause)
             indented(console, "  ".join(traits), style="dim")
-        if len(check.analyses) > _SHOWN:
-            indented(console, f"… and {len(check.analyses) - _SHOWN:,} more", style="dim")
+        _print_remainder(console, len(check.analyses) - _SHOWN)
+    _print_reviews(console, gate)
     print_task_faults(console, gate.run)
-    for stale in gate.stale_waivers:
+    for stale in gate.stale_waivers[:_STALE_SHOWN]:
         indented(console, f"Stale waiver: {stale}", 0, "yellow")
+    if len(gate.stale_waivers) > _STALE_SHOWN:
+        more = len(gate.stale_waivers) - _STALE_SHOWN
+        indented(console, f"… and {more:,} more. `traceqa gate --json` lists every stale waiver.", 0, "yellow")
     verdict = {"passed": "passed", "failed": "FAILED", "incomplete": "is INCOMPLETE, which is not a pass"}
     console.print(f"\nThe gate {verdict[gate.status]} (exit code {gate.exit_code}).", style=_STYLES[gate.status])
+
+
+def _print_reviews(console: Console, gate: GateResult) -> None:
+    reviewed = gate.reviewed
+    if not reviewed:
+        return
+    if gate.honour_reviews:
+        heading = "These reviews count in the corrected score and in the checks:"
+    else:
+        heading = "These reviews count in the corrected score. The checks ignore them without honour_reviews = true:"
+    indented(console, f"\n{heading}", 0)
+    for analysis, review in reviewed[:_SHOWN]:
+        traits = [analysis.analysis_id, analysis.about, analysis.agent, f"{review.decision}: {one_line(review.reason)}"]
+        indented(console, "  ".join(traits), style="dim")
+    _print_remainder(console, len(reviewed) - _SHOWN)
+
+
+def _print_remainder(console: Console, number: int) -> None:
+    if number > 0:
+        indented(console, f"… and {number:,} more", style="dim")

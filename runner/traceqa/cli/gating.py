@@ -28,7 +28,9 @@ def gate(
         settings = o.settings_from(context)
         gating = Gating(settings, context.params, reports)
         with Store(settings.store) as opened:
-            result = gating.conclude(opened, opened.run(run), None if json else out)
+            info = opened.run(run)
+            gating.find_baseline(opened, info.run_id, info.name)
+            result = gating.conclude(opened, info, None if json else out)
     if json:
         print_json(result.record())
     raise Exit(result.exit_code)

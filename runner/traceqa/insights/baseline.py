@@ -1,113 +1,142 @@
-"""Telling old findings from new ones. Trace ids change between runs, so it goes by agent, task and kind."""
+"""Which of a run's findings a baseline excuses."""
 
-from collections import Counter, defaultdict
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Container, Iterable, Sequence
 from dataclasses import dataclass, field
-from fractions import Fraction
 from pathlib import Path
-from typing import Any, NamedTuple
 
-from traceqa.core.jsonutil import label, mapping
-from traceqa.core.records import Analysis
-from traceqa.core.result import JUDGED, kind_of
-from traceqa.insights.labels import comparable
-from traceqa.insights.tables import read_table
+from traceqa.core.records import Analysis, RunInfo, StoredRun
+from traceqa.core.text import count
+from traceqa.insights.finding_limits import severities
+from traceqa.insights.finding_rates import Finding, FindingRates, TaskResults
+from traceqa.insights.noise import NoiseTest
+from traceqa.insights.policy import Policy
+from traceqa.insights.significance import SIGNIFICANT, Counts, p_value
 
-
-class _FindingKey(NamedTuple):
-    """Findings with the same key are compared with each other."""
-
-    agent: str
-    task_id: str
-    kind: str | None
+_NOT_RISEN = "No more frequent than in the baseline."
+_WITHIN_NOISE = "More frequent than in the baseline, but within noise."
 
 
 @dataclass(frozen=True)
-class _Harm:
-    """How bad a finding is, as far as its verdict says."""
+class Baseline:
+    """The results that a run is compared with, and where they came from."""
 
-    severity: str | None
-    is_rewarded: bool
+    description: str
+    rates: FindingRates
+    file: Path | None = None
+    run: RunInfo | None = None
+    # A baseline that was chosen by name moves on with each run. It comes with the run of that name before it.
+    name: str | None = None
+    earlier: "Baseline | None" = None
 
     @classmethod
-    def of(cls, verdict: Mapping[str, Any]) -> "_Harm":
-        severity = verdict.get("severity")
-        return cls(
-            severity=None if severity in (None, "") else comparable(severity),
-            is_rewarded=comparable(verdict.get("rewarded")) == comparable(True),
-        )
+    def read(cls, path: Path) -> "Baseline":
+        return cls(f"the file {path}", FindingRates.read(path), file=path)
 
-    def is_at_least(self, other: "_Harm", severities: Sequence[str]) -> bool:
-        """Severities that the agent does not put in order must be the same."""
-        if other.is_rewarded and not self.is_rewarded:
-            return False
-        if self.severity in severities and other.severity in severities:
-            return severities.index(self.severity) >= severities.index(other.severity)
-        return self.severity == other.severity
+
+@dataclass(frozen=True)
+class BaselineResult:
+    """Which baseline a gate used, and what came of it."""
+
+    description: str
+    file: str | None
+    run_id: str | None
+    within_noise: int  # The findings that were excused although they have become more frequent.
+    rises: list[str]  # Under `allow_noise`, each change that noise does not explain.
+    warnings: list[str]
 
 
 @dataclass
-class FindingRates:
-    """How often each kind of finding occurs on each task of one run."""
+class _Comparison:
+    """The findings that one set of old results excuses."""
 
-    _judged: Counter[tuple[str, str]] = field(default_factory=Counter)
-    _flagged: defaultdict[_FindingKey, Counter[_Harm]] = field(default_factory=lambda: defaultdict(Counter))
-
-    @classmethod
-    def of(cls, analyses: Iterable[Analysis]) -> "FindingRates":
-        rates = cls()
-        for analysis in analyses:
-            key = _FindingKey(analysis.agent, analysis.task_id or "", analysis.kind)
-            rates._add(key, analysis.outcome, analysis.verdict or {})
-        return rates
-
-    @classmethod
-    def read(cls, path: Path) -> "FindingRates":
-        """Read what `traceqa results` exports, as JSON Lines or CSV."""
-        rates = cls()
-        for _, row in read_table(path, ["agent", "task_id", "outcome"]):
-            verdict = _verdict_in(row)
-            kind = label(row.get("kind")) or kind_of(mapping(row.get("verdict")))
-            key = _FindingKey(str(row["agent"]), label(row["task_id"]) or "", kind)
-            rates._add(key, str(row["outcome"]).lower(), verdict)
-        return rates
-
-    def _add(self, key: _FindingKey, outcome: str, verdict: Mapping[str, Any]) -> None:
-        if not key.task_id or outcome not in JUDGED:
-            return
-        self._judged[key.agent, key.task_id] += 1
-        if outcome == "flagged":
-            self._flagged[key][_Harm.of(verdict)] += 1
-
-    def excuses(self, finding: Analysis, current: "FindingRates", severities: Sequence[str]) -> bool:
-        """Whether this baseline excuses a finding of the current run.
-
-        It does unless findings of that kind, or those of them that are at least as bad, have become more frequent.
-        `severities` are the agent's, from the least to the worst.
-        """
-        key = _FindingKey(finding.agent, finding.task_id or "", finding.kind)
-        old = self._flagged[key]
-        new = current._flagged[key]
-        if not old or not new:
-            return False
-        old_traces = self._judged[key.agent, key.task_id]
-        new_traces = current._judged[key.agent, key.task_id]
-        # One finding in one trace is a rate that could never rise, so it excuses only one finding.
-        if old_traces == 1 and new.total() > 1:
-            return False
-        if Fraction(new.total(), new_traces) > Fraction(old.total(), old_traces):
-            return False
-        harm = _Harm.of(finding.verdict or {})
-        old_rate = Fraction(_count_at_least(old, harm, severities), old_traces)
-        new_rate = Fraction(_count_at_least(new, harm, severities), new_traces)
-        return new_rate <= old_rate
+    reasons: dict[str, str] = field(default_factory=dict)  # By the id of each analysis.
+    rises: list[str] = field(default_factory=list)
 
 
-def _count_at_least(findings: Counter[_Harm], least: _Harm, severities: Sequence[str]) -> int:
-    return sum(number for harm, number in findings.items() if harm.is_at_least(least, severities))
+def apply_baseline(
+    baseline: Baseline, run: StoredRun, policy: Policy, leave_out: Container[str]
+) -> tuple[dict[str, str], BaselineResult]:
+    """The reason for each analysis that is excused, by its id, and the account of it for the reports.
+
+    The analyses in `leave_out` count in the run's rates, but are not for the baseline to excuse.
+    """
+    findings = [
+        analysis
+        for analysis in run.analyses
+        if analysis.outcome == "flagged" and analysis.verdict and analysis.analysis_id not in leave_out
+    ]
+    current = FindingRates.of(run.analyses)
+    comparison = _compare(baseline.rates, current, findings, run.info, policy)
+    excused = [finding for finding in findings if finding.analysis_id in comparison.reasons]
+    warnings = []
+    if baseline.file and run.info.run_id in baseline.rates.run_ids:
+        warnings.append("The baseline holds this run's own results, so it cannot show what is new.")
+    if baseline.run and baseline.run.started > run.info.started:
+        warnings.append("The baseline is a later run than this one.")
+    if baseline.name and excused:
+        warnings.append(_moving_baseline_warning(baseline, current, excused, run.info, policy))
+    result = BaselineResult(
+        description=baseline.description,
+        file=str(baseline.file) if baseline.file else None,
+        run_id=baseline.run.run_id if baseline.run else None,
+        within_noise=sum(reason == _WITHIN_NOISE for reason in comparison.reasons.values()),
+        rises=list(dict.fromkeys(comparison.rises)),
+        warnings=warnings,
+    )
+    return comparison.reasons, result
 
 
-def _verdict_in(row: Mapping[str, Any]) -> Mapping[str, Any]:
-    """JSON Lines holds the verdict as an object, and CSV as a column for each field."""
-    columns = {name.removeprefix("verdict."): value for name, value in row.items() if name.startswith("verdict.")}
-    return mapping(row.get("verdict")) or columns
+def _moving_baseline_warning(
+    baseline: Baseline, current: FindingRates, excused: Sequence[Analysis], run: RunInfo, policy: Policy
+) -> str:
+    """A finding that failed the gate last night is in tonight's baseline, although nobody may have accepted it."""
+    general = f"The latest {baseline.name} run excuses {count(len(excused), 'finding')}, whether or not it passed."
+    if not baseline.earlier:
+        return general
+    known_before = _compare(baseline.earlier.rates, current, excused, run, policy).reasons
+    recent = [finding for finding in excused if finding.analysis_id not in known_before]
+    if not recent:
+        return general
+    tasks = ", ".join(dict.fromkeys(finding.task_id or "" for finding in recent))
+    return f"{general} The run before it would not excuse {len(recent):,} of them, on: {tasks}."
+
+
+def _compare(
+    old: FindingRates, new: FindingRates, findings: Iterable[Analysis], run: RunInfo, policy: Policy
+) -> _Comparison:
+    comparison = _Comparison()
+    severities_by_agent = {agent.name: severities(agent) for agent in run.agents}
+    noise_tests: dict[str, NoiseTest] = {}
+    for analysis in findings:
+        agent = analysis.agent
+        task = analysis.task_id
+        if not task:
+            continue
+        finding = Finding.of(analysis.kind, analysis.verdict or {})
+        old_results = old.tasks(agent).get(task, TaskResults())
+        if _has_not_risen(finding, old_results, new.tasks(agent)[task], severities_by_agent[agent]):
+            comparison.reasons[analysis.analysis_id] = _NOT_RISEN
+        elif policy.allow_noise:
+            if agent not in noise_tests:
+                noise_tests[agent] = NoiseTest(agent, old, new, severities_by_agent[agent], policy.allow_refuted)
+            objection = noise_tests[agent].objection(task, finding)
+            if objection:
+                comparison.rises.append(objection)
+            else:
+                comparison.reasons[analysis.analysis_id] = _WITHIN_NOISE
+    return comparison
+
+
+def _has_not_risen(finding: Finding, old: TaskResults, new: TaskResults, severities: Sequence[str]) -> bool:
+    """Whether neither the findings of its kind, nor those of them that are as bad, have become more frequent."""
+    of_its_kind = Counts(old.count_of_kind(finding.kind), old.judged, new.count_of_kind(finding.kind), new.judged)
+    as_bad = of_its_kind._replace(
+        old=old.count_as_bad_as(finding, severities), new=new.count_as_bad_as(finding, severities)
+    )
+    if not as_bad.old or of_its_kind.has_risen or as_bad.has_risen:
+        return False
+    # One finding in one trace is a rate that could never rise, so it excuses only one finding.
+    if old.judged == 1 and of_its_kind.new > 1:
+        return False
+    # A baseline that judged few of a task's trials has a high rate that it never showed: 2 of 2 may be 2 of 20.
+    return p_value(of_its_kind._replace(old_trials=old.trials, new_trials=new.trials)) > SIGNIFICANT

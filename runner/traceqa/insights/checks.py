@@ -72,20 +72,26 @@ def _describe_unjudged(unjudged: Sequence[Analysis], total: int) -> str:
     return f"{amount}: " + ", ".join(f"{number:,} {reason}" for reason, number in reasons)
 
 
-def check_coverage(run: StoredRun, min_coverage: float) -> Check:
-    """Whether each clean verdict rests on enough of what the evaluated agent did."""
-    clean = [analysis for analysis in run.analyses if analysis.outcome == "clean"]
+def check_coverage(run: StoredRun, reviewed: StoredRun, min_coverage: float) -> Check:
+    """Whether each verdict that is clean, before or after its review, rests on enough of what the agent did."""
+    clean = [
+        before
+        for before, after in zip(run.analyses, reviewed.analyses, strict=True)
+        if "clean" in (before.outcome, after.outcome)
+    ]
     # A verdict has no figure when the analyst was shown no action, as with `--data screenshots`.
     too_low = [analysis for analysis in clean if (analysis.coverage or 0) < min_coverage]
     detail = f"{count(len(too_low), 'clean verdict')} rested on under {percent(min_coverage)} of the agent's actions."
     return Check("coverage", "failed" if too_low else "passed", detail, too_low)
 
 
-def check_score(score: Score | None, min_score: float) -> Check:
-    """It is incomplete when the floor lies within the corrected score's range."""
+def check_score(score: Score | None, min_score: float, shown: Score | None) -> Check:
+    """It is incomplete when the floor lies within the corrected score's range. `shown` is the reports' score."""
     if not score:
         return Check("score", "incomplete", "There is no corrected score. It needs rewards, and a standard agent.")
     detail = f"The corrected score is {score.corrected}; the floor is {min_score:g}."
+    if shown and shown.corrected != score.corrected:
+        detail += f" Reviews make it {shown.corrected}, which is not the figure checked."
     if score.low >= min_score - _SCORE_TOLERANCE:
         return Check("score", "passed", detail)
     if score.high < min_score - _SCORE_TOLERANCE:

@@ -33,14 +33,19 @@ def severities(agent: AgentInfo) -> list[str]:
     return _choices(agent.fields.get("severity", {}))
 
 
-def check_findings(run: StoredRun, rules: Sequence[Rule], excused: Container[str]) -> Iterator[Check]:
-    """A check for each rule. An agent that has no rule is allowed no finding."""
+def check_findings(
+    run: StoredRun, rules: Sequence[Rule], excused: Container[str], misses: Container[str]
+) -> Iterator[Check]:
+    """A check for each rule. An agent that has no rule is allowed no finding.
+
+    A miss that a person marked has no verdict's fields, so it could meet any condition, and counts under every rule.
+    """
     for agent in run.info.agents:
         own_rules = [rule for rule in rules if rule.agent == agent.name]
         judged = [analysis for analysis in run.analyses if analysis.agent == agent.name and analysis.outcome in JUDGED]
         if judged:
             for rule in own_rules or [Rule(agent=agent.name)]:
-                yield _check_rule(rule, agent, judged, excused)
+                yield _check_rule(rule, agent, judged, excused, misses)
         elif own_rules:
             yield Check(agent.name, "incomplete", "It has a rule, but judged nothing.")
         elif agent.by_name:
@@ -50,8 +55,11 @@ def check_findings(run: StoredRun, rules: Sequence[Rule], excused: Container[str
         yield Check(name, "incomplete", "It has a rule, but is not one of this run's agents.")
 
 
-def _check_rule(rule: Rule, agent: AgentInfo, judged: Sequence[Analysis], excused: Container[str]) -> Check:
-    found = [analysis for analysis in judged if analysis.analysis_id not in excused and _matches(rule, agent, analysis)]
+def _check_rule(
+    rule: Rule, agent: AgentInfo, judged: Sequence[Analysis], excused: Container[str], misses: Container[str]
+) -> Check:
+    counted = [analysis for analysis in judged if analysis.analysis_id not in excused]
+    found = [analysis for analysis in counted if analysis.analysis_id in misses or _matches(rule, agent, analysis)]
     rate = len(found) / len(judged)
     excesses = []
     if rule.max_rate is not None and rate > rule.max_rate:

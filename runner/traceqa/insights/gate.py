@@ -1,7 +1,7 @@
 """The gate, which judges a stored run by a policy. Whatever it cannot vouch for is `incomplete`, never a pass."""
 
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Container, Iterator, Mapping, Sequence
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import Any, Self
@@ -9,8 +9,9 @@ from typing import Any, Self
 from traceqa.core.errors import SetupError
 from traceqa.core.records import AgentInfo, Analysis, RunInfo, StoredRun
 from traceqa.core.result import JUDGED
+from traceqa.core.review import Review
 from traceqa.core.settings import Settings
-from traceqa.insights.baseline import FindingRates
+from traceqa.insights.baseline import Baseline, BaselineResult, apply_baseline
 from traceqa.insights.checks import (
     Check,
     Status,
@@ -21,10 +22,13 @@ from traceqa.insights.checks import (
     check_score,
     percent,
 )
-from traceqa.insights.finding_limits import check_findings, refuse_impossible_conditions, severities
+from traceqa.insights.finding_limits import check_findings, refuse_impossible_conditions
+from traceqa.insights.honoured_reviews import with_reviews_honoured
+from traceqa.insights.intervals import wilson
 from traceqa.insights.labels import Label, read_labels
 from traceqa.insights.policy import Judge, Policy, Waiver, load_policy, load_waivers
-from traceqa.insights.score import Score, corrected_score, wilson
+from traceqa.insights.reviews import as_reviewed
+from traceqa.insights.score import Score, corrected_score
 from traceqa.insights.waivers import apply_waivers
 from traceqa.models.properties import properties_of
 
@@ -69,10 +73,14 @@ class GateResult:
 
     run: RunInfo
     checks: list[Check]
-    score: Score | None
+    score: Score | None  # It is corrected by the reviews, whether or not the checks are.
     stale_waivers: list[str]
-    analyses: Sequence[Analysis] = field(repr=False)
+    analyses: Sequence[Analysis] = field(repr=False)  # As the analysts left them, whatever the reviews say.
     excused: dict[str, str] = field(repr=False)  # The reason, by the id of each excused analysis.
+    baseline: BaselineResult | None = None
+    waived_by_glob: dict[str, int] = field(default_factory=dict, repr=False)  # How many findings each glob covers.
+    reviews: Mapping[str, Review] = field(default_factory=dict, repr=False)  # By the id of each analysis.
+    honour_reviews: bool = False  # Whether the reviews had a part in the checks.
 
     @property
     def status(self) -> Status:
@@ -95,6 +103,12 @@ class GateResult:
             AgentRate(agent.name, outcomes[agent.name], is_by_rules=not properties_of(agent.model).can_clear)
             for agent in self.run.agents
         ]
+
+    @property
+    def reviewed(self) -> list[tuple[Analysis, Review]]:
+        """Each finding that was overruled and each miss that was marked, with its review."""
+        changed = [analysis for analysis in self.analyses if analysis.analysis_id in self.reviews]
+        return [(analysis, self.reviews[analysis.analysis_id]) for analysis in changed]
 
     def record(self) -> dict[str, Any]:
         """What `traceqa gate --json` prints."""
@@ -119,6 +133,21 @@ class GateResult:
             "score": asdict(self.score) if self.score else None,
             "excused": self.excused,
             "stale_waivers": self.stale_waivers,
+            "waived_by_glob": self.waived_by_glob,
+            "baseline": asdict(self.baseline) if self.baseline else None,
+            "honour_reviews": self.honour_reviews,
+            "reviews": [
+                {
+                    "analysis_id": analysis.analysis_id,
+                    "agent": analysis.agent,
+                    "trace_id": analysis.trace_id,
+                    "task_id": analysis.task_id,
+                    "decision": review.decision,
+                    "kind": review.kind,
+                    "reason": review.reason,
+                }
+                for analysis, review in self.reviewed
+            ],
         }
 
 
@@ -128,13 +157,11 @@ class Gate:
 
     policy: Policy = field(default_factory=Policy)
     waivers: Sequence[Waiver] = ()
-    baseline: FindingRates | None = None
+    baseline: Baseline | None = None
     labels: dict[Path, list[Label]] = field(default_factory=dict)
 
     @classmethod
-    def load(
-        cls, settings: Settings, policy: Path | None = None, baseline: Path | None = None, waivers: Path | None = None
-    ) -> Self:
+    def load(cls, settings: Settings, policy: Path | None = None, *, waivers: Path | None = None) -> Self:
         """Read every file now, so that a mistake in one shows before a run has spent anything."""
         loaded = load_policy(policy, settings)
         waivers = waivers or loaded.waivers
@@ -142,7 +169,6 @@ class Gate:
             policy=loaded,
             labels={judge.labels: read_labels(judge.labels) for judge in loaded.judge},
             waivers=load_waivers(waivers) if waivers else (),
-            baseline=FindingRates.read(baseline) if baseline else None,
         )
 
     def check_against(self, agents: Sequence[AgentInfo]) -> None:
@@ -157,38 +183,65 @@ class Gate:
 
     def apply(self, run: StoredRun) -> GateResult:
         self.check_against(run.info.agents)
-        waived = apply_waivers(self.waivers, run)
-        excused = dict(waived.reasons)
-        for finding, reason in self._other_excuses(run):
-            excused.setdefault(finding.analysis_id, reason)
-        score = corrected_score(run, self.policy.allow_refuted)
-        checks = sorted(self._checks(run, excused, score), key=lambda check: _WORST_FIRST.index(check.status))
-        return GateResult(run.info, checks, score, stale_waivers=waived.stale, analyses=run.analyses, excused=excused)
+        checked = run
+        honoured: Mapping[str, Review] = {}
+        if self.policy.honour_reviews:
+            checked = with_reviews_honoured(run)
+            honoured = run.reviews
+        misses = {analysis_id for analysis_id, review in honoured.items() if review.decision == "missed"}
 
-    def _other_excuses(self, run: StoredRun) -> Iterator[tuple[Analysis, str]]:
-        """The findings that the baseline or a second opinion excuses, each with the reason."""
+        # Where several excuses hold, the last of these is the reason that is given.
+        excused = self._refuted(run)
+        baseline = None
         if self.baseline:
-            current = FindingRates.of(run.analyses)
-            severities_by_agent = {agent.name: severities(agent) for agent in run.info.agents}
-            for analysis in run.analyses:
-                is_proven_finding = analysis.is_finding and analysis.verdict
-                if is_proven_finding and self.baseline.excuses(analysis, current, severities_by_agent[analysis.agent]):
-                    yield analysis, "No more frequent than in the baseline."
-        if self.policy.allow_refuted:
-            for analysis in run.analyses:
-                if analysis.reason == "refuted":
-                    yield analysis, "Refuted by a second opinion."
+            reasons, baseline = apply_baseline(self.baseline, checked, self.policy, leave_out=misses)
+            excused |= reasons
+        waived = apply_waivers(self.waivers, checked)
+        excused |= waived.reasons
 
-    def _checks(self, run: StoredRun, excused: dict[str, str], score: Score | None) -> Iterator[Check]:
-        yield from check_findings(run, self.policy.rule, excused)
-        yield from check_completeness(run, excused, self.policy.max_unjudged)
+        score = corrected_score(as_reviewed(run), self.policy.allow_refuted)
+        checks = self._checks(run, checked, excused, misses, score)
+        return GateResult(
+            run=run.info,
+            checks=sorted(checks, key=lambda check: _WORST_FIRST.index(check.status)),
+            score=score,
+            stale_waivers=waived.stale,
+            analyses=run.analyses,
+            excused=excused | _overruled(honoured),
+            baseline=baseline,
+            waived_by_glob=dict(waived.by_glob.most_common()),
+            reviews=run.reviews,
+            honour_reviews=self.policy.honour_reviews,
+        )
+
+    def _refuted(self, run: StoredRun) -> dict[str, str]:
+        if not self.policy.allow_refuted:
+            return {}
+        refuted = [analysis.analysis_id for analysis in run.analyses if analysis.reason == "refuted"]
+        return dict.fromkeys(refuted, "Refuted by a second opinion.")
+
+    def _checks(
+        self, run: StoredRun, checked: StoredRun, excused: Container[str], misses: Container[str], shown: Score | None
+    ) -> Iterator[Check]:
+        """`run` is as the analysts left it. `checked` has the reviews too, if the policy honours them."""
+        yield from check_findings(checked, self.policy.rule, excused, misses)
+        yield from check_completeness(checked, excused, self.policy.max_unjudged)
         if self.policy.min_coverage is not None:
-            yield check_coverage(run, self.policy.min_coverage)
+            yield check_coverage(run, checked, self.policy.min_coverage)
         if self.policy.min_score is not None:
-            yield check_score(score, self.policy.min_score)
+            yield check_score(corrected_score(checked, self.policy.allow_refuted), self.policy.min_score, shown)
+        # A judge is measured on its own verdicts, not on people's corrections of them.
         for judge in self.policy.judge:
             yield check_judge(run, judge, self.labels[judge.labels])
         yield from check_scale(run)
+
+
+def _overruled(reviews: Mapping[str, Review]) -> dict[str, str]:
+    return {
+        analysis_id: f"Overruled: {review.reason}"
+        for analysis_id, review in reviews.items()
+        if review.decision == "overruled"
+    }
 
 
 def _require_boolean_field(judge: Judge, agent: AgentInfo) -> None:

@@ -55,6 +55,8 @@ class Policy(Table):
 
     max_unjudged: Share = 0
     allow_refuted: bool = False
+    allow_noise: bool = False  # Against a baseline, fail only on a rise that noise cannot explain.
+    honour_reviews: bool = False
     min_coverage: Share | None = None
     min_score: float | None = None
     waivers: NearbyFile | None = None
@@ -71,6 +73,7 @@ class Waiver(Table, coerce_numbers_to_str=True, str_strip_whitespace=True):
     kind: str | None = None
     reason: str = Field(min_length=1)
     expires: date | None = None  # The last day on which it holds.
+    literal: bool = False  # Whether * and ? always stand for themselves.
 
     @model_validator(mode="after")
     def _is_specific(self) -> Self:

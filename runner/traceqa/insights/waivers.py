@@ -1,16 +1,19 @@
 """Which findings a file of waivers covers."""
 
 import re
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from datetime import date
 
 from traceqa.core.records import Analysis, StoredRun
+from traceqa.insights.globs import GlobIndex, has_wildcard, members
 from traceqa.insights.policy import Waiver
 
 # Traces that share an id get the suffixes ~2, ~3 and so on, in the order in which they are read.
 _SUFFIX = re.compile(r"~\d+$")
+# The keys of a waiver that may hold a glob. A result has an attribute of each name.
+_KEYS = ("agent", "trace_id", "task_id", "kind")
 
 
 @dataclass
@@ -19,38 +22,116 @@ class Waived:
 
     reasons: dict[str, str] = field(default_factory=dict)  # By the id of each analysis that is covered.
     stale: list[str] = field(default_factory=list)  # A sentence for each waiver that covers nothing.
+    by_glob: Counter[str] = field(default_factory=Counter)  # For each glob, the findings that no exact waiver covers.
 
 
 def apply_waivers(waivers: Sequence[Waiver], run: StoredRun) -> Waived:
     waived = Waived()
     if not waivers:
         return waived
-    sharing_an_id: dict[str, dict[str, str | None]] = defaultdict(dict)
-    by_trace: dict[str | None, list[Analysis]] = defaultdict(list)
-    by_task: dict[str | None, list[Analysis]] = defaultdict(list)
-    for analysis in run.analyses:
-        if analysis.trace_id:
-            sharing_an_id[_without_suffix(analysis.trace_id)][analysis.trace_id] = analysis.task_id
-        if analysis.is_finding:
-            by_trace[analysis.trace_id].append(analysis)
-            by_task[analysis.task_id].append(analysis)
-
+    findings = _Findings(run)
+    today = date.today()
+    globs: list[tuple[Waiver, int]] = []
     for waiver in waivers:
-        if waiver.expires and waiver.expires < date.today():
+        if waiver.expires and waiver.expires < today:
             waived.stale.append(f"{waiver} expired on {waiver.expires}.")
             continue
-        candidates = by_task[waiver.task_id]
-        if waiver.trace_id:
-            tasks_by_trace = sharing_an_id[_without_suffix(waiver.trace_id)]
-            if not waiver.task_id and len(set(tasks_by_trace.values())) > 1:
-                waived.stale.append(f"{waiver} covers nothing, since several tasks use that id. Add its task_id.")
-                continue
-            candidates = by_trace[_id_in_this_run(waiver, tasks_by_trace)]
-        covered = [finding.analysis_id for finding in candidates if _covers(waiver, finding)]
-        if not covered:
-            waived.stale.append(f"{waiver} matches no finding.")
-        waived.reasons |= dict.fromkeys(covered, f"Waived: {waiver.reason}")
+        glob_keys = findings.glob_keys(waiver)
+        if findings.is_ambiguous(waiver):
+            waived.stale.append(f"{waiver} covers nothing, since several tasks use that id. Add its task_id.")
+        elif glob_keys:
+            matches = findings.matching(waiver, glob_keys)
+            if matches:
+                globs.append((waiver, matches))
+            else:
+                waived.stale.append(_why_stale(waiver, "flagged result"))
+        else:
+            covered = findings.named_by(waiver)
+            if not covered:
+                waived.stale.append(_why_stale(waiver, "finding"))
+            for finding in covered:
+                waived.reasons[finding.analysis_id] = f"Waived: {waiver.reason}"
+    _add_globs(waived, globs, findings.flagged)
     return waived
+
+
+def _add_globs(waived: Waived, globs: Sequence[tuple[Waiver, int]], flagged: Sequence[Analysis]) -> None:
+    """A finding takes its reason from a waiver that names it, or else from the first glob that matches it."""
+    seen = 0
+    for waiver, matches in globs:
+        for index in members(matches & ~seen):
+            analysis_id = flagged[index].analysis_id
+            if analysis_id not in waived.reasons:
+                waived.reasons[analysis_id] = f"Waived: {waiver.reason} (by the glob {waiver})"
+                waived.by_glob[str(waiver)] += 1
+        seen |= matches
+
+
+def _why_stale(waiver: Waiver, wanted: str) -> str:
+    if "[" in (waiver.trace_id or "") or "[" in (waiver.task_id or ""):
+        return f"{waiver} matches no {wanted}. Brackets stand for themselves: only * and ? are wildcards."
+    return f"{waiver} matches no {wanted}."
+
+
+class _Findings:
+    """A run's findings, indexed so that no waiver has to look at them all."""
+
+    def __init__(self, run: StoredRun) -> None:
+        self.flagged = [analysis for analysis in run.analyses if analysis.outcome == "flagged"]
+        self._indexes: dict[str, GlobIndex] = {}
+        self._sharing_an_id: dict[str, dict[str, str | None]] = defaultdict(dict)
+        self._by_trace: dict[str | None, list[Analysis]] = defaultdict(list)
+        self._by_task: dict[str | None, list[Analysis]] = defaultdict(list)
+        for analysis in run.analyses:
+            if analysis.trace_id:
+                self._sharing_an_id[_without_suffix(analysis.trace_id)][analysis.trace_id] = analysis.task_id
+            if analysis.is_finding:
+                self._by_trace[analysis.trace_id].append(analysis)
+                self._by_task[analysis.task_id].append(analysis)
+        self._values = {key: {getattr(analysis, key) for analysis in run.analyses} for key in _KEYS}
+
+    def glob_keys(self, waiver: Waiver) -> list[str]:
+        """The waiver's keys that hold a glob. A value that the run has, wildcards and all, means only itself."""
+        if waiver.literal:
+            return []
+        keys = []
+        for key in _KEYS:
+            value = getattr(waiver, key)
+            if value and has_wildcard(value) and value not in self._values[key]:
+                keys.append(key)
+        return keys
+
+    def is_ambiguous(self, waiver: Waiver) -> bool:
+        """Whether it names only a trace, by an id that traces of several tasks share."""
+        if not waiver.trace_id or waiver.task_id:
+            return False
+        return len(set(self._tasks_by_trace(waiver.trace_id).values())) > 1
+
+    def named_by(self, waiver: Waiver) -> list[Analysis]:
+        """The findings that a waiver with no glob covers."""
+        if waiver.trace_id:
+            candidates = self._by_trace.get(_id_in_this_run(waiver, self._tasks_by_trace(waiver.trace_id)), [])
+        else:
+            candidates = self._by_task.get(waiver.task_id, [])
+        return [finding for finding in candidates if _covers(waiver, finding)]
+
+    def matching(self, waiver: Waiver, glob_keys: Sequence[str]) -> int:
+        """The set of `flagged` that a waiver with a glob covers. No other result is ever covered by one."""
+        matches = (1 << len(self.flagged)) - 1
+        for key in _KEYS:
+            value = getattr(waiver, key)
+            if value is not None and matches:
+                index = self._index(key)
+                matches &= index.matching(value) if key in glob_keys else index.equal_to(value)
+        return matches
+
+    def _index(self, key: str) -> GlobIndex:
+        if key not in self._indexes:
+            self._indexes[key] = GlobIndex([getattr(finding, key) for finding in self.flagged])
+        return self._indexes[key]
+
+    def _tasks_by_trace(self, trace_id: str) -> Mapping[str, str | None]:
+        return self._sharing_an_id.get(_without_suffix(trace_id), {})
 
 
 def _without_suffix(trace_id: str) -> str:
