@@ -3,7 +3,7 @@
 import os
 from collections.abc import Generator, Iterable, Iterator, Mapping, Sequence
 from contextlib import closing
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -13,6 +13,7 @@ from traceqa.core.replay import Replay
 from traceqa.core.settings import load_settings
 from traceqa.core.task_check import TaskCheck
 from traceqa.core.trace import Trace
+from traceqa.insights.baseline_lookup import BaselineLookup
 from traceqa.insights.gate import Gate, GateResult
 from traceqa.insights.tasks import TaskSummary
 from traceqa.replay.options import TaskOptions
@@ -54,12 +55,23 @@ class Run:
             return stored_tasks(store, store.load(store.run(self.id)))
 
     def gate(
-        self, policy: _File | None = None, *, baseline: _File | None = None, waivers: _File | None = None
+        self, policy: _File | None = None, *, baseline: "Run | _File | None" = None, waivers: _File | None = None
     ) -> GateResult:
-        """Apply the gate. With no policy file, the policy is [gate] in traceqa.toml."""
-        gate = Gate.load(load_settings(), _path(policy), _path(baseline), _path(waivers))
+        """Apply the gate. With no policy file, the policy is [gate] in traceqa.toml.
+
+        The baseline is a `Run`, a run's name or id, or a file of results.
+        """
+        gate = Gate.load(load_settings(), _path(policy), waivers=_path(waivers))
         with Store(self.store) as store:
-            return gate.apply(store.load(store.run(self.id)))
+            info = store.run(self.id)
+            lookup = BaselineLookup(store, info.run_id, info.name, gate.policy.honour_reviews)
+            if isinstance(baseline, Run):
+                with Store(baseline.store) as its_store:
+                    found = replace(lookup, store=its_store).from_run(its_store.run(baseline.id))
+                gate = replace(gate, baseline=found)
+            elif baseline:
+                gate = replace(gate, baseline=lookup.find(baseline if isinstance(baseline, str) else Path(baseline)))
+            return gate.apply(store.load(info))
 
 
 def load(sources: _Sources, *, where: _Where = None, **settings: Any) -> Iterator[Trace]:

@@ -1,11 +1,13 @@
 """Runs made of given results, with no analysis."""
 
 import itertools
+from dataclasses import replace
 from pathlib import Path
 
 from traceqa.agents.builtin import BUILTIN
 from traceqa.core.records import Analysis, RunInfo, StoredRun
 from traceqa.core.settings import load_settings
+from traceqa.insights.baseline import Baseline
 from traceqa.insights.gate import Gate
 from traceqa.runs.planner import describe
 from traceqa.store.store import Store
@@ -41,9 +43,10 @@ def run_of(analyses, by_name=False, **info):
 
 def gated(analyses, policy="", baseline=None, **info):
     Path("policy.toml").write_text(policy)
-    return Gate.load(load_settings(), Path("policy.toml"), baseline).apply(
-        StoredRun(run_of(analyses, **info), analyses)
-    )
+    gate = Gate.load(load_settings(), Path("policy.toml"))
+    if baseline:
+        gate = replace(gate, baseline=Baseline.read(baseline))
+    return gate.apply(StoredRun(run_of(analyses, **info), analyses))
 
 
 def stored(analyses, root=".traceqa", **info):

@@ -129,8 +129,8 @@ class GateOptions:
 
     @property
     def is_requested(self) -> bool:
-        """Each of the options implies --gate."""
-        return any(asdict(self).values())
+        """Each of the options implies --gate, even if it is empty, as an unset variable in CI makes it."""
+        return self != GateOptions()
 
 
 def with_option_groups(command: Callable[..., None]) -> Callable[..., None]:

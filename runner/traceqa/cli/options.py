@@ -87,7 +87,10 @@ TaskNetwork = Annotated[bool, Option("--task-network", help="Give the tasks' bui
 
 Gate = Annotated[bool, Option("--gate", help="Then apply the gate, and exit as it says. The options below imply it.")]
 Policy = Annotated[Path | None, Option("--policy", metavar="FILE", help="Default: [gate] in traceqa.toml.")]
-Baseline = Annotated[Path | None, Option("--baseline", metavar="FILE", help="Fail only on what these results lack.")]
+Baseline = Annotated[
+    str | None,
+    Option("--baseline", metavar="RUN|FILE", help="Fail only on what is new since this run, or these results."),
+]
 Waivers = Annotated[Path | None, Option("--waivers", metavar="FILE", help="Findings that are accepted.")]
 Junit = Annotated[Path | None, Option("--junit", metavar="FILE", help="Write JUnit XML.")]
 Markdown = Annotated[Path | None, Option("--markdown", metavar="FILE", help="Write a Markdown summary.")]

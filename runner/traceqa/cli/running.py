@@ -67,6 +67,7 @@ class RunCommand:
         gating = Gating(settings, asdict(self.gate), reports)
         request = self._request(gating.gate)
         with Store(settings.store, create=True) as store:
+            gating.find_baseline(store, run_id, request.name)
             batch = Batch(store, settings, request, run_id)
             _run_batch(batch, self.options.json)
             console = err if self.options.json else out

@@ -25,7 +25,9 @@ def run_facts(gate: GateResult) -> dict[str, str]:
         "Model": ", ".join(dict.fromkeys(agent.model for agent in run.agents)),
         "Passed over": _some_of(run.passed_over, run.passed_over_count) or "no files",
         "Excluded": excluded_files(run),
+        **_baseline_facts(gate),
         "Excused": _excused(gate),
+        "Globs": _waived_by_glob(gate),
         "Replays": replay_counts({analysis.about: analysis.replay for analysis in gate.analyses if analysis.replay}),
     }
     return {name: one_line(text, 1000) for name, text in facts.items() if text}
@@ -42,9 +44,9 @@ def excluded_files(run: RunInfo) -> str:
     return _some_of(run.excluded, run.excluded_count)
 
 
-def _some_of(paths: Sequence[str], total: int) -> str:
+def _some_of(paths: Sequence[str], total: int, separator: str = ", ") -> str:
     """Each path is shortened, so that the count of the others is never cut off."""
-    named = ", ".join(one_line(path, _PATH_WIDTH) for path in paths[:_MAX_PATHS_NAMED])
+    named = separator.join(one_line(path, _PATH_WIDTH) for path in paths[:_MAX_PATHS_NAMED])
     if total > _MAX_PATHS_NAMED:
         return f"{named} and {total - _MAX_PATHS_NAMED:,} more"
     return named
@@ -54,6 +56,23 @@ def _excused(gate: GateResult) -> str:
     if not gate.excused:
         return ""
     return f"{count(len(gate.excused), 'finding')}, left out of the checks but counted in each agent's totals"
+
+
+def _baseline_facts(gate: GateResult) -> dict[str, str]:
+    baseline = gate.baseline
+    if not baseline:
+        return {}
+    facts = {"Baseline": baseline.description, "Caution": " ".join(baseline.warnings)}
+    if baseline.within_noise:
+        facts["Noise"] = f"{count(baseline.within_noise, 'finding')} excused after a rise that noise can explain"
+    facts["Not noise"] = _some_of(baseline.rises, len(baseline.rises), "; ")
+    return facts
+
+
+def _waived_by_glob(gate: GateResult) -> str:
+    """A glob may cover more than its author meant, so each is named, the widest first."""
+    globs = [f"{waiver} waives {number:,}" for waiver, number in gate.waived_by_glob.items()]
+    return _some_of(globs, len(globs), "; ")
 
 
 def replay_counts(by_trace: Mapping[str, ReplaySummary]) -> str:
