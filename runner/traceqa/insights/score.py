@@ -56,6 +56,11 @@ class TrialScore:
     high: float
     moved_by: tuple[str, ...] = ()  # The agents whose findings changed its reward.
 
+    @property
+    def with_findings(self) -> float:
+        """Its reward once the findings are applied, and nothing else is doubted. Where they conflict, the lower."""
+        return self.low if self.moved_by else self.reward or 0.0
+
 
 @dataclass(frozen=True)
 class SampleScore:
@@ -66,6 +71,7 @@ class SampleScore:
     low: float
     high: float
     trials: tuple[TrialScore, ...]
+    with_findings: float | None  # The harness's figure for the trials' rewards once the findings are applied.
 
     @property
     def moved_by(self) -> list[str]:
@@ -131,13 +137,15 @@ def _score_samples(traces: Iterable[Trace], analyses: Iterable[Analysis], allow_
         reducer = epochs[0].grading.reducer
         scores = tuple(_score_trial(trial, results[trial.id], worst_reward, allow_refuted) for trial in epochs)
         deserved = reduce_ranges(reducer, [RewardRange(score.low, score.high) for score in scores])
+        counted = [score for trial, score in zip(epochs, scores, strict=True) if _is_counted(trial)]
         samples.append(
             SampleScore(
                 task_id=next((trial.task_id for trial in epochs if trial.task_id), None),
-                reported=reduce(reducer, [trial.reward or 0.0 for trial in epochs if _is_counted(trial)]),
+                reported=reduce(reducer, [score.reward or 0.0 for score in counted]),
                 low=deserved.low,
                 high=deserved.high,
                 trials=scores,
+                with_findings=reduce(reducer, [score.with_findings for score in counted]),
             )
         )
     return samples
