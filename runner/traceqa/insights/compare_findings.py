@@ -25,8 +25,8 @@ class NewFinding:
         if not self.results_in_a:
             return "no such task"
         if self.unjudged_in_a:
-            return f"{self.unjudged_in_a:,} of {self.results_in_a:,} unjudged"
-        return f"none in {self.results_in_a:,}"
+            return f"0 of {self.results_in_a:,}, with {self.unjudged_in_a:,} unjudged"
+        return f"0 of {self.results_in_a:,}"
 
 
 def new_findings(a: StoredRun, b: StoredRun) -> list[NewFinding]:
@@ -35,9 +35,13 @@ def new_findings(a: StoredRun, b: StoredRun) -> list[NewFinding]:
     results = Counter((analysis.agent, analysis.task_id) for analysis in a.analyses)
     unjudged = Counter((analysis.agent, analysis.task_id) for analysis in a.analyses if analysis.outcome in UNJUDGED)
     known = _findings_by_kind(a)
+    flagged_tasks = {(agent, task_id) for agent, task_id, _ in known}
     found = []
     for (agent, task_id, kind), findings in _findings_by_kind(b).items():
-        if agent in agents_of_a and (agent, task_id, kind) not in known:
+        is_known = (agent, task_id, kind) in known
+        if kind is None:  # A miss that a person marked names no kind, so any finding on its task may be the same.
+            is_known = (agent, task_id) in flagged_tasks
+        if agent in agents_of_a and not is_known:
             found.append(
                 NewFinding(
                     agent=agent,

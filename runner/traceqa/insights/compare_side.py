@@ -52,7 +52,7 @@ class Side:
         self.run = as_reviewed(run)
         self.traces = traces_without_steps(self.run)
         self.samples = sample_scores(self.run)
-        self.scale = reward_scale(self.traces)
+        self.scale = reward_scale(self.run)
         self.corrected_by = correcting_agents(self.run)
         self.task_ids = {trace.task_id for trace in self.traces if trace.task_id}
         by_task = defaultdict(list)

@@ -15,6 +15,11 @@ class RewardRange(NamedTuple):
     low: float
     high: float
 
+    def __str__(self) -> str:
+        low = f"{self.low:.3f}"
+        high = f"{self.high:.3f}"
+        return low if low == high else f"{low} to {high}"
+
 
 def reduce(reducer: str, values: Sequence[float]) -> float | None:
     """None where Inspect leaves the sample unscored. The mean stands in for an eval's own reducer, which is code."""

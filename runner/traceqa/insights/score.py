@@ -1,7 +1,7 @@
 """The eval's score, and what the verdicts make of it."""
 
 from collections import defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from statistics import fmean
 
@@ -27,12 +27,11 @@ class Score:
     ungraded: int  # Those with no reward, in the range or not.
     corrected_by: list[str]
     left_out: int = 0  # Those that no harness meant to grade.
+    without_reviews: RewardRange | None = None  # Set only if reviews changed the range.
 
     @property
     def corrected(self) -> str:
-        low = f"{self.low:.3f}"
-        high = f"{self.high:.3f}"
-        return low if low == high else f"{low} to {high}"
+        return str(RewardRange(self.low, self.high))
 
     def __str__(self) -> str:
         extent = count(self.traces, "trace")
@@ -40,10 +39,13 @@ class Score:
             extent += f" ({self.ungraded - self.left_out:,} with no reward)"
         if self.left_out:
             extent += f", leaving out {self.left_out:,} ungraded"
-        return (
+        line = (
             f"The eval reports {self.reported:.3f}. Corrected by {', '.join(self.corrected_by)}, it is "
             f"{self.corrected}, over {extent}."
         )
+        if self.without_reviews:
+            line += f" Reviews changed it: without them it is {self.without_reviews}."
+        return line
 
 
 @dataclass(frozen=True)
@@ -80,7 +82,10 @@ class SampleScore:
 
 
 def corrected_score(run: StoredRun, allow_refuted: bool = False) -> Score | None:
-    """None if no agent that corrects the score ran, or if the harness would count no trial."""
+    """None if no agent that corrects the score ran, or if the harness would count no trial.
+
+    Reviews count only in a run that `as_reviewed` returned. The score then also says what they changed.
+    """
     agents = correcting_agents(run)
     if not agents:
         return None
@@ -90,14 +95,19 @@ def corrected_score(run: StoredRun, allow_refuted: bool = False) -> Score | None
     if not reported:
         return None
     trials = sum(len(sample.trials) for sample in samples)
+    corrected = _mean_range(samples)
+    unreviewed = corrected
+    if run.reviews:
+        unreviewed = _mean_range(_score_samples(traces, _before_reviews(run), allow_refuted))
     return Score(
         reported=fmean(reported),
-        low=fmean(sample.low for sample in samples),
-        high=fmean(sample.high for sample in samples),
+        low=corrected.low,
+        high=corrected.high,
         traces=trials,
         ungraded=sum(trace.reward is None for trace in traces),
         corrected_by=agents,
         left_out=len(traces) - trials,
+        without_reviews=None if unreviewed == corrected else unreviewed,
     )
 
 
@@ -114,9 +124,27 @@ def sample_scores(run: StoredRun, allow_refuted: bool = False) -> list[SampleSco
 
 def reward_scale(run: StoredRun) -> RewardRange:
     """From 0 to full marks, or further if one of the run's rewards is."""
-    rewards = [trace.reward for trace in run.traces if trace.reward is not None]
-    full_marks = [trace.full_marks or run.info.full_marks for trace in run.traces] or [run.info.full_marks]
+    traces = traces_without_steps(run)
+    rewards = [trace.reward for trace in traces if trace.reward is not None]
+    full_marks = [trace.full_marks for trace in traces] or [run.info.full_marks]
     return RewardRange(low=min([0.0, *rewards]), high=max([*full_marks, *rewards]))
+
+
+def _mean_range(samples: Sequence[SampleScore]) -> RewardRange:
+    return RewardRange(fmean(sample.low for sample in samples), fmean(sample.high for sample in samples))
+
+
+def _before_reviews(run: StoredRun) -> Iterator[Analysis]:
+    """The results as the analysts left them, as far as the score can tell."""
+    for analysis in run.analyses:
+        review = run.reviews.get(analysis.analysis_id)
+        if not review:
+            yield analysis
+        elif review.decision == "missed":
+            yield analysis.model_copy(update={"outcome": "clean"})
+        else:
+            verdict = {"rewarded": review.rewarded is not False}
+            yield analysis.model_copy(update={"outcome": "flagged", "verdict": verdict})
 
 
 def _scored_traces(run: StoredRun) -> list[Trace]:

@@ -13,7 +13,7 @@ from traceqa.core.trace import Trace
 from traceqa.insights.compare import Comparison, compare_sides
 from traceqa.insights.compare_side import Side
 from traceqa.sources.services import is_service
-from traceqa.store.folder import STORE_MARKER
+from traceqa.sources.walk import STORE_MARKER
 from traceqa.store.store import Store
 
 # The settings that say how a source is read, each with its flag.
