@@ -16,10 +16,12 @@ from traceqa.core.trace import Trace
 from traceqa.insights.baseline_lookup import BaselineLookup
 from traceqa.insights.gate import Gate, GateResult
 from traceqa.insights.tasks import TaskSummary
+from traceqa.insights.trend import TrendPoint, trend_over_key
 from traceqa.replay.options import TaskOptions
 from traceqa.report.export import flat_row
 from traceqa.report.tasks import stored_tasks
 from traceqa.runs.batch import Batch
+from traceqa.runs.history import DEFAULT_RUNS, trend_over_runs
 from traceqa.runs.recording import recorded_run
 from traceqa.runs.replays import ReplayBatch
 from traceqa.runs.request import RunRequest
@@ -53,6 +55,11 @@ class Run:
         """The run's tasks, the most broken first."""
         with Store(self.store) as store:
             return stored_tasks(store, store.load(store.run(self.id)))
+
+    def groups(self, by: str) -> list[TrendPoint]:
+        """The score and each agent's rate for each `evaluated_model`, or for each value of a metadata key."""
+        with Store(self.store) as store:
+            return trend_over_key(store.load(store.run(self.id)), by).points
 
     def gate(
         self, policy: _File | None = None, *, baseline: "Run | _File | None" = None, waivers: _File | None = None
@@ -141,6 +148,12 @@ def open_run(run_id: str | None = None, *, store: _File | None = None) -> Run:
     """Open a stored run by its id or its name. With neither, it is the latest."""
     with Store(load_settings(store=store).store) as opened:
         return Run(opened.run(run_id).run_id, opened.root)
+
+
+def trend(name: str | None = None, *, last: int = DEFAULT_RUNS, store: _File | None = None) -> list[TrendPoint]:
+    """The score and each agent's rate in the last runs of a name, the oldest first. An id ends them at that run."""
+    with Store(load_settings(store=store).store) as opened:
+        return trend_over_runs(opened, opened.run(name), last).points
 
 
 def check_tasks(

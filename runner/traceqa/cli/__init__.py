@@ -17,6 +17,7 @@ from traceqa.cli import (
     results,
     serve,
     tasks,
+    trend,
     validate,
 )
 from traceqa.cli.invocation import Invocation
@@ -50,6 +51,7 @@ _COMMANDS = (
     gating.gate,
     validate.validate,
     tasks.tasks,
+    trend.trend,
     patterns.patterns,
     check_tasks.check_tasks,
     replay.replay,

@@ -1,13 +1,16 @@
 """Commands that read the store."""
 
 import sys
-from typing import Annotated, Literal
+from typing import TYPE_CHECKING, Annotated, Literal
 
 from typer import Argument, Context, Option
 
 from traceqa.cli import options as o
 from traceqa.core.errors import SetupError
 from traceqa.core.text import dollars, one_line
+
+if TYPE_CHECKING:
+    from traceqa.core.records import StoredRun
 
 _TABLE_WIDTH = 160
 
@@ -33,11 +36,12 @@ def runs(context: Context, store: o.StoreFolder = None, json: o.Json = False) ->
                 }
                 print_json(record | totals)
             state = "unfinished" if run.state == "running" else run.state
+            sources = one_line(" ".join(run.sources), 60)
             rows.append(
-                [run.run_id, state, outcome_counts(tally), dollars(tally.cost_usd), one_line(" ".join(run.sources), 60)]
+                [run.run_id, run.name or run.taskset, state, outcome_counts(tally), dollars(tally.cost_usd), sources]
             )
     if not json:
-        print_table(["run", "state", "outcomes", "cost", "sources"], rows, spare=["sources"])
+        print_table(["run", "name", "state", "outcomes", "cost", "sources"], rows, spare=["sources"])
 
 
 def results(
@@ -46,6 +50,9 @@ def results(
     agent: Annotated[o.Texts, Option("--agent", "-a", metavar="NAME", help="Only this agent's.")] = None,
     outcome: Annotated[o.Texts, Option(metavar="NAME", help="Only this outcome, such as flagged.")] = None,
     where: o.Where = None,
+    by: Annotated[
+        str | None, Option(metavar="KEY", help="The score and rates for each evaluated_model, or each value of a key.")
+    ] = None,
     format: Annotated[
         Literal["table", "csv", "jsonl", "json"], Option(case_sensitive=False, help="json is JSON Lines too.")
     ] = "table",
@@ -61,6 +68,13 @@ def results(
 
     with Store(o.settings_from(context).store) as opened:
         info = opened.run(run)
+        if by is not None:
+            if outcome:
+                raise SetupError("A rate needs every outcome. Leave out --outcome, or --by.")
+            _print_groups(
+                opened.load(info), by, agent or [], where or [], "json" if json and format == "table" else format
+            )
+            return
         warn_if_unfinished(info)
         _check_names(agent or [], known=[recorded.name for recorded in info.agents])
         _check_names(outcome or [], known=list(STYLES))
@@ -87,6 +101,16 @@ def results(
             [a.analysis_id, outcome_text(a.outcome, a.reason), a.agent, a.about, one_line(a.gist, 110)] for a in ordered
         )
         print_table(["analysis", "outcome", "agent", "trace", "summary"], rows)
+
+
+def _print_groups(run: "StoredRun", key: str, agents: list[str], where: list[str], format: str) -> None:
+    from traceqa.cli.trend_views import print_trend
+    from traceqa.insights.selection import run_where
+    from traceqa.insights.trend import trend_over_key
+
+    _check_names(agents, known=[recorded.name for recorded in run.info.agents])
+    trend = trend_over_key(run_where(run, where) if where else run, key)
+    print_trend(trend.of_agents(agents) if agents else trend, format)
 
 
 def _check_names(wanted: list[str], known: list[str]) -> None:

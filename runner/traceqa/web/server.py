@@ -17,14 +17,21 @@ from starlette.exceptions import HTTPException
 from traceqa.core.addresses import is_loopback
 from traceqa.core.errors import SetupError, TraceqaError
 from traceqa.core.text import visible
-from traceqa.web import actions, pages, reviews, tasks_page, trace_page
+from traceqa.web import actions, pages, reviews, tasks_page, trace_page, trend_page
 from traceqa.web.guard import Guard
 from traceqa.web.state import AppState, app_state
 
 # For each static file, its media type and the files that are joined to make it.
 _STATIC = {
     "app.js": ("text/javascript", [("traceqa.web", "static/app.js")]),
-    "app.css": ("text/css", [("traceqa.report", "templates/base.css"), ("traceqa.web", "static/app.css")]),
+    "app.css": (
+        "text/css",
+        [
+            ("traceqa.report", "templates/base.css"),
+            ("traceqa.report", "templates/chart.css"),
+            ("traceqa.web", "static/app.css"),
+        ],
+    ),
     "icon.svg": ("image/svg+xml", [("traceqa.web", "static/icon.svg")]),
 }
 
@@ -60,6 +67,7 @@ def _app(state: AppState) -> FastAPI:
     app.include_router(pages.router)
     app.include_router(trace_page.router)
     app.include_router(tasks_page.router)
+    app.include_router(trend_page.router)
     app.include_router(actions.router)
     app.include_router(reviews.router)
     app.get("/static/{name}")(_static)
