@@ -9,6 +9,7 @@ import typer
 from traceqa.cli import (
     analyse,
     check_tasks,
+    compare,
     gating,
     inspect,
     maintenance,
@@ -50,6 +51,7 @@ _COMMANDS = (
     results.show,
     gating.gate,
     validate.validate,
+    compare.compare,
     tasks.tasks,
     trend.trend,
     patterns.patterns,
