@@ -210,6 +210,8 @@ def print_analysis(analysis: Analysis, whole: bool) -> None:
     )
     task = f"task {cell(analysis.task_id)}, reward {cell(analysis.reward)}"
     out.print(f"analysis {analysis.analysis_id}, run {analysis.run_id}, {task}", style="dim")
+    if analysis.agent_version:
+        out.print(f"agent version {analysis.agent_version}", style="dim")
     if analysis.source:
         out.print(Text(f"source {analysis.source}", "dim"), soft_wrap=True)
     if analysis.evaluated_model:

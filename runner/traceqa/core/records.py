@@ -56,6 +56,7 @@ class _Identity(BaseModel):
 class Analysis(Result, Subject, _Identity):
     """One agent's result on one trace or task."""
 
+    agent_version: str | None = None  # The first release did not record it.
     query: str | None = None
     cached: bool = False
     analysis_trace: Path | None = None  # The transcript's file.
@@ -90,6 +91,7 @@ class CachedVerdict(Result):
     """The result of an earlier analysis, which a later one with the same key can reuse."""
 
     reuse_key: str = ""
+    agent_version: str | None = None
     analysis_trace: Path | None = None  # The transcript's file.
 
 

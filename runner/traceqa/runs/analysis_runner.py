@@ -59,6 +59,7 @@ class AnalysisRunner:
         replays: RunReplays | None = None,
     ) -> RecordedAnalysis:
         assert analysis.workspace, "Only an analysis with a workspace is queued."
+        analysis.agent_version = agent.version  # A retry may be of an analysis that another version planned.
         workspace = self.store.workspace(analysis.workspace)
         if not replays:
             return self._analyse(analysis, Job.of(agent, workspace, self.settings), stop, budget, sharing)

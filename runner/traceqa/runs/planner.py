@@ -11,6 +11,7 @@ from traceqa.agents.agent import Agent
 from traceqa.agents.schema import with_bounds_in_words
 from traceqa.analysis.job import Job
 from traceqa.analysis.model_choice import falls_back_to_rules, model_for
+from traceqa.core.history import AgentVersion
 from traceqa.core.records import AgentInfo, Analysis, Purpose, TraceRecord
 from traceqa.core.result import Result
 from traceqa.core.settings import Settings
@@ -19,7 +20,7 @@ from traceqa.core.trace import Trace
 from traceqa.runs.eligibility import has_own_analysis, without_judging
 from traceqa.runs.executors.executor import Executor
 from traceqa.runs.proving.run_replays import RunReplays
-from traceqa.runs.reuse import NOT_STARTED, VerdictLookup
+from traceqa.runs.reuse import NOT_STARTED, VerdictLookup, is_by_another_version
 from traceqa.runs.stored_traces import hold_the_same_trace, stored_trace
 from traceqa.store.store import Store
 from traceqa.workspace.group import Member, gather, group_key
@@ -76,6 +77,7 @@ class Planner:
         self._force = force
         self._replays = replays
         self._lookup = VerdictLookup(store, executor)
+        self._saved_versions: set[tuple[str, str]] = set()  # Each agent's name and version.
 
     def redacted(self, traces: Iterable[Trace]) -> Iterator[Trace]:
         """The traces with the ids under which they are stored, since an id may hold a secret."""
@@ -124,6 +126,9 @@ class Planner:
                 metadata = self._metadata(workspace)
                 self._store.save_trace(self._run_id, trace, before.workspace, metadata, before.error)
                 return None
+        after = self._store.trace(self._run_id, trace.id)
+        if after:
+            self._store.history.keep_before_change(self._run_id, before, after)
         analyses = []
         for agent in agents:
             if has_own_analysis(agent, trace):
@@ -147,13 +152,14 @@ class Planner:
                     task_workspaces[row.task_id] += self._workspaces_to_compare(agent, trace, row.workspace)
         return [self._plan_task(agent, task_id, workspaces) for task_id, workspaces in task_workspaces.items()]
 
-    def update_agent(self, agent: Agent, stop: threading.Event) -> int:
+    def update_agent(self, agent: Agent, stop: threading.Event, *, is_edited: bool = False) -> int:
         """Plan the agent's analyses that the run lacks or that are outdated. Returns how many verdicts it set aside."""
         set_aside = 0
         current_traces = set()
         current_tasks = set()
         for analysis in self._store.analyses(self._run_id, [agent.name]):
-            if not stop.is_set() and self._is_outdated(agent, analysis):
+            if not stop.is_set() and self._is_outdated(agent, analysis, is_edited):
+                self._lookup.reserve(analysis)
                 if analysis.verdict is not None:
                     set_aside += 1
             elif analysis.trace_id is None:
@@ -172,11 +178,13 @@ class Planner:
             self.update_tasks(agent, {row.task_id for row in rows} - current_tasks)
         return set_aside
 
-    def _is_outdated(self, agent: Agent, analysis: Analysis) -> bool:
+    def _is_outdated(self, agent: Agent, analysis: Analysis, is_edited: bool) -> bool:
+        if is_edited and analysis.agent_version != agent.version:
+            return True
         if falls_back_to_rules(agent, self._settings):
             return False  # Someone who opens the store without a key only wants to read its verdicts.
         if not analysis.model or not analysis.workspace:
-            return False
+            return is_by_another_version(analysis, agent)
         job = Job.of(agent, self._store.workspace(analysis.workspace), self._settings)
         self._lookup.carry_over(job, analysis)
         return self._lookup.is_outdated(job, analysis)
@@ -250,11 +258,29 @@ class Planner:
         return self._save(analysis.with_result(NOT_STARTED, model=job.model, state="idle"))
 
     def _new_analysis(self, agent: Agent, task_id: str | None, purpose: Purpose = "result") -> Analysis:
-        return Analysis(run_id=self._run_id, agent=agent.name, query=agent.query, task_id=task_id, purpose=purpose)
+        if self._run_id and purpose == "result":
+            self._save_version(agent)
+        return Analysis(
+            run_id=self._run_id,
+            agent=agent.name,
+            agent_version=agent.version,
+            query=agent.query,
+            task_id=task_id,
+            purpose=purpose,
+        )
+
+    def _save_version(self, agent: Agent) -> None:
+        if (agent.name, agent.version) not in self._saved_versions:
+            history = self._store.history
+            version = AgentVersion(agent.version, agent.definition, spec=None)
+            history.save_version(history.base_agent(self._run_id, agent.name), version)
+            self._saved_versions.add((agent.name, agent.version))
 
     def _save(self, analysis: Analysis) -> Analysis:
         if self._run_id:
-            self._store.save(analysis, analysis.reuse_key)
+            with self._store.transaction():
+                self._store.history.keep_replaced_by(analysis)
+                self._store.save(analysis, analysis.reuse_key)
         return analysis
 
     def _prepare(self, trace: Trace, settings: Settings) -> str:

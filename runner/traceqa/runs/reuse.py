@@ -8,12 +8,13 @@ from traceqa.agents.agent import Agent
 from traceqa.agents.schema import parse_verdict
 from traceqa.analysis.job import Job, is_from_another_release
 from traceqa.analysis.malformed import malformed_finding
-from traceqa.core.records import Analysis
+from traceqa.core.records import Analysis, CachedVerdict
 from traceqa.core.result import Result, Usage
 from traceqa.runs.executors.executor import Executor
 from traceqa.store.store import Store
 
 NOT_STARTED = Result(reason="unfinished", detail="This analysis was planned, but has not finished.")
+_CARRIED_OVER = " carried over in "
 
 
 @dataclass(frozen=True)
@@ -64,9 +65,18 @@ class VerdictLookup:
         """Whether planning the analysis again would give another result than the one that it has."""
         keys = self._keys(job, analysis.run_id)
         all_keys = [*keys.with_second_opinion, *keys.plain, *keys.carried_over]
+        if analysis.reuse_key in keys.carried_over:
+            return False
+        if is_by_another_version(analysis, job.agent):
+            return True
         if analysis.reuse_key:
             return analysis.reuse_key not in all_keys
         return self.store.cache.find(all_keys) is not None
+
+    def reserve(self, analysis: Analysis) -> None:
+        """Keep a verdict for its own version. One with another flag has the same key, and may replace it."""
+        if analysis.reuse_key and analysis.agent_version:
+            self.store.cache.add(analysis, _reserved_key(analysis.reuse_key, analysis.agent_version))
 
     def _keys(self, job: Job, run_id: str) -> _CacheKeys:
         endpoints = self.executor.endpoints(job.model)
@@ -75,25 +85,39 @@ class VerdictLookup:
         return _CacheKeys(
             with_second_opinion=[job.key(first, second) for first in endpoints for second in second_endpoints],
             plain=plain,
-            carried_over=[f"{key} carried over in {run_id}" for key in plain],
+            carried_over=[key + _CARRIED_OVER + run_id for key in plain],
         )
 
     def _find(self, job: Job, analysis: Analysis, keys: list[str]) -> Analysis | None:
         earlier = self.store.cache.find(keys)
         if not earlier:
             return None
+        key = earlier.reuse_key
+        if is_by_another_version(earlier, job.agent):
+            earlier = self.store.cache.find([_reserved_key(key, job.agent.version)]) or earlier
         if not _still_holds(job.agent, earlier) or job.is_under_floor(earlier):
             return None
         return analysis.with_result(
             earlier,
             analysis_trace=earlier.analysis_trace,
-            reuse_key=earlier.reuse_key,
+            reuse_key=key,
+            # Any other key shows that this version would have asked the very same question.
+            agent_version=earlier.agent_version if _CARRIED_OVER in key else job.agent.version,
             cached=True,
             usage=Usage(),
             turns_without_usage=0,
             cost_usd=0.0,
             seconds=0.0,
         )
+
+
+def is_by_another_version(result: Analysis | CachedVerdict, agent: Agent) -> bool:
+    """False where the version was not recorded."""
+    return result.agent_version not in (None, agent.version)
+
+
+def _reserved_key(key: str, version: str) -> str:
+    return f"{key} by version {version}"
 
 
 def _still_holds(agent: Agent, earlier: Result) -> bool:

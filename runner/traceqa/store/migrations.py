@@ -71,4 +71,19 @@ MIGRATIONS = (
     CREATE INDEX traces_by_content ON traces (content_digest);
     CREATE TABLE reviews (review_id TEXT PRIMARY KEY, record TEXT NOT NULL)
     """,
+    """
+    CREATE TABLE agent_versions (
+        agent TEXT NOT NULL, version TEXT NOT NULL, definition TEXT NOT NULL, spec TEXT, UNIQUE (agent, version)
+    );
+    CREATE TABLE earlier_analyses (
+        analysis_id TEXT PRIMARY KEY,
+        run_id TEXT NOT NULL REFERENCES runs ON DELETE CASCADE,
+        agent TEXT NOT NULL, base_agent TEXT NOT NULL, content TEXT, trace_id TEXT, task_id TEXT,
+        state TEXT NOT NULL, outcome TEXT NOT NULL, saved REAL NOT NULL, record TEXT NOT NULL
+    );
+    CREATE INDEX earlier_analyses_by_agent ON earlier_analyses (run_id, agent);
+    CREATE TABLE earlier_labels (
+        base_agent TEXT NOT NULL, content TEXT NOT NULL, trace_id TEXT, task_id TEXT, target INTEGER NOT NULL
+    )
+    """,
 )

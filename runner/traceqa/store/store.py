@@ -16,6 +16,7 @@ from traceqa.store import rows
 from traceqa.store.cache import VerdictCache
 from traceqa.store.database import Database, placeholders
 from traceqa.store.folder import StoreFolder
+from traceqa.store.history import HistoryTables
 from traceqa.store.prune import Pruned, prune
 from traceqa.store.replays import ReplayCache, TaskCheckTable
 from traceqa.store.reviews import ReviewTable
@@ -42,6 +43,7 @@ class Store(StoreFolder):
         self.search = Search(self._database)
         self.columns = ColumnTable(self._database)
         self.agents = AgentTable(self._database)
+        self.history = HistoryTables(self._database)
         self.reviews = ReviewTable(self._database)
 
     def __enter__(self) -> Self:
@@ -185,10 +187,16 @@ class Store(StoreFolder):
                 self.cache.add_row(row)
 
     def update(self, analysis: Analysis, reuse_key: str | None = None) -> None:
-        """Like `save`, but it does nothing if the analysis has been deleted or replaced meanwhile."""
+        """Like `save`, but an analysis that was replaced meanwhile goes only to its agent's history and the cache."""
+        row = rows.analysis_to_row(analysis, reuse_key, self.root)
         with self.transaction():
+            is_kept = self.history.update(row)
             if self._database.query("SELECT 1 FROM analyses WHERE analysis_id = ?", analysis.analysis_id):
-                self.save(analysis, reuse_key)
+                self._database.upsert("analyses", "run_id, subject, agent", row)
+            elif not is_kept:
+                return
+            if reuse_key:
+                self.cache.add_row(row)
 
     def change_states(self, analysis_ids: Sequence[str], state: State, *, only_from: Sequence[State]) -> None:
         self._database.query(
