@@ -1,10 +1,11 @@
 """A person's decision, with a reason, that a verdict was wrong."""
 
-from typing import Annotated, Literal
+from collections.abc import Sequence
+from typing import Annotated, Any, Literal
 
 from pydantic import AwareDatetime, BaseModel, StringConstraints
 
-from traceqa.core.result import Result
+from traceqa.core.result import JUDGED, Result
 from traceqa.core.text import digest
 
 Decision = Literal["overruled", "missed", "withdrawn"]
@@ -43,6 +44,18 @@ class Review(BaseModel, frozen=True):
         """Its subject when it was made, in words for a person."""
         return self.trace_id or f"task {self.task_id}"
 
+    @property
+    def statement(self) -> str:
+        """What was decided and why, in words for a person."""
+        if self.decision == "missed":
+            return f"Marked as a miss: {self.reason}"
+        finding = f" ({self.kind})" if self.kind else ""
+        return f"{self.decision.capitalize()}{finding}: {self.reason}"
+
+    def record(self) -> dict[str, Any]:
+        """What `--json` prints."""
+        return {"review_id": self.review_id, **self.model_dump(mode="json")}
+
     def covers(self, finding: Result) -> bool:
         """Whether a finding is of the kind that was reviewed, and no worse."""
         if finding.kind != self.kind:
@@ -53,6 +66,21 @@ class Review(BaseModel, frozen=True):
         if severity in _SEVERITIES and self.severity in _SEVERITIES:
             return _SEVERITIES.index(severity) <= _SEVERITIES.index(self.severity)
         return severity == self.severity
+
+
+def deciding_review(result: Result, reviews: Sequence[Review]) -> Review | None:
+    """Of the reviews of a result's subject, the one that changes its outcome."""
+    if result.outcome not in JUDGED:
+        return None
+    miss = next((review for review in reviews if review.decision == "missed"), None)
+    if result.outcome != "flagged":
+        return miss
+    for review in reviews:
+        if review.decision == "overruled" and review.covers(result):
+            # Whoever has since marked a miss says that this content should be flagged after all.
+            is_outdated = miss is not None and miss.reviewed >= review.reviewed
+            return None if is_outdated else review
+    return None
 
 
 def severity_of(finding: Result) -> str | None:

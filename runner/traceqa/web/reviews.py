@@ -10,29 +10,37 @@ from pydantic import BaseModel
 
 from traceqa.core.errors import SetupError
 from traceqa.insights.tables import guarded
+from traceqa.runs.reviewing import dispute, require_reviewable, withdraw_review
 from traceqa.web.state import App
 
 router = APIRouter()
 
 
 class ReviewForm(BaseModel, str_strip_whitespace=True, str_max_length=50_000):
-    """A person's opinion of a verdict. `none` withdraws it."""
+    """A person's opinion of a verdict. With no reason it is a mere label. `none` withdraws it."""
 
     opinion: Literal["agree", "disagree", "none"]
+    reason: str | None = None
 
 
 @router.post("/analyses/{analysis_id}/review")
 def review(app: App, analysis_id: str, form: ReviewForm) -> None:
-    """The label is what the verdict should have been, so it still holds once the verdict has changed."""
+    """A label is what the verdict should have been, so it still holds once the verdict has changed."""
     analysis = app.analysis(analysis_id)
+    if form.reason is not None and form.opinion == "disagree":
+        dispute(app.store, analysis, form.reason, app.settings.redact)
+        return
+    if form.reason:
+        raise SetupError("A reason goes only with `disagree`, since no other opinion changes a result.")
     if form.opinion == "none":
         app.store.reviews.delete_label(analysis)
-    elif analysis.verdict and app.run(analysis.run_id).can_flag(analysis.agent):
-        is_flagged = analysis.outcome == "flagged"
-        should_flag = is_flagged if form.opinion == "agree" else not is_flagged
-        app.store.reviews.save_label(analysis, should_flag)
     else:
-        raise SetupError("Only a verdict of an agent that can flag a trace can be reviewed.")
+        require_reviewable(app.store, analysis)
+        is_flagged = analysis.outcome == "flagged"
+        app.store.reviews.save_label(analysis, is_flagged if form.opinion == "agree" else not is_flagged)
+    earlier = app.store.reviews.of(analysis)
+    if earlier and form.opinion != "disagree":
+        withdraw_review(app.store, earlier)
 
 
 @router.get("/runs/{name}/labels.csv")
