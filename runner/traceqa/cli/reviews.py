@@ -19,7 +19,9 @@ def review(
         str, Argument(metavar="ANALYSIS", help="An analysis's id, or its start. To withdraw, also a review's id.")
     ],
     overrule: Annotated[str | None, Option(metavar="REASON", help="The finding is wrong, for this reason.")] = None,
-    missed: Annotated[str | None, Option(metavar="REASON", help="It should have been flagged, for this reason.")] = None,
+    missed: Annotated[
+        str | None, Option(metavar="REASON", help="It should have been flagged, for this reason.")
+    ] = None,
     withdraw: Annotated[bool, Option("--withdraw", help="Take the review back.")] = False,
     store: o.StoreFolder = None,
     json: o.Json = False,

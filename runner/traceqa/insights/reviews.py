@@ -1,13 +1,15 @@
 """A run as the people who reviewed it have decided."""
 
 from dataclasses import replace
+from typing import Any
 
 from traceqa.core.records import Analysis, StoredRun
 from traceqa.core.review import Review
+from traceqa.models.properties import properties_of
 
 
 def as_reviewed(run: StoredRun) -> StoredRun:
-    """The run with each overruled finding cleared, and each marked miss flagged. Unjudged results never change."""
+    """The run without its overruled findings, and with each marked miss flagged. Unjudged results never change."""
     if not run.reviews:
         return run
     analyses = []
@@ -19,12 +21,15 @@ def as_reviewed(run: StoredRun) -> StoredRun:
 
 def _as_decided(analysis: Analysis, review: Review) -> Analysis:
     """The analyst's fields and evidence argue for the opposite outcome, so the person's reason replaces them."""
+    changes: dict[str, Any] = {"evidence": [], "proof": None, "verification": None}
+    changes["verdict"] = {"reasoning": review.reason, "confidence": 1.0}
     if review.decision == "missed":
-        outcome = "flagged"
+        changes["outcome"] = "flagged"
+    elif not properties_of(analysis.model).can_clear:
+        # The rules never clear a trace, so it ends as it would have if they had found nothing.
+        changes |= {"outcome": "inconclusive", "reason": "gave_up", "verdict": None, "detail": review.statement}
     elif analysis.agent == "failure_analysis":
-        outcome = "answered"  # This agent explains a failure, and never clears a trace.
+        changes["outcome"] = "answered"  # This agent explains a failure, and never clears a trace.
     else:
-        outcome = "clean"
-    verdict = {"reasoning": review.reason, "confidence": 1.0}
-    changes = {"outcome": outcome, "verdict": verdict, "evidence": [], "proof": None, "verification": None}
+        changes["outcome"] = "clean"
     return analysis.model_copy(update=changes)

@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 from traceqa.core.proof import ReplaySummary
 from traceqa.core.records import Analysis, RunInfo
+from traceqa.core.review import Review
 from traceqa.core.text import count, one_line
 from traceqa.insights.gate import GateResult
 
@@ -106,6 +107,28 @@ def proof_line(analysis: Analysis) -> ProofLine | None:
 
 def score_line(gate: GateResult) -> str:
     return str(gate.score) if gate.score else ""
+
+
+def reviews_line(gate: GateResult) -> str:
+    """How many results people changed, and what that counts for."""
+    misses = sum(review.decision == "missed" for review in gate.reviews.values())
+    overruled = len(gate.reviews) - misses
+    changes = []
+    if overruled:
+        changes.append(f"overruled {count(overruled, 'finding')}")
+    if misses:
+        changes.append(f"marked {misses:,} as missed")
+    return f"People {' and '.join(changes)}. {_what_reviews_count_for(gate.honour_reviews)}"
+
+
+def review_line(review: Review, is_honoured: bool) -> str:
+    return f"{review.statement}\n{_what_reviews_count_for(is_honoured)}"
+
+
+def _what_reviews_count_for(is_honoured: bool) -> str:
+    if is_honoured:
+        return "Reviews count in the corrected score, and the gate honoured them."
+    return "Reviews count in the corrected score. The gate did not honour them, as honour_reviews is off."
 
 
 def findings(gate: GateResult) -> list[Analysis]:

@@ -7,7 +7,7 @@ from traceqa.core.records import Analysis
 from traceqa.core.result import UNJUDGED
 from traceqa.core.text import one_line, visible
 from traceqa.insights.gate import GateResult
-from traceqa.report.facts import proof_line, run_facts
+from traceqa.report.facts import proof_line, review_line, run_facts
 
 # Each attribute of a suite, and the element that it counts.
 _COUNTS = {"tests": "testcase", "failures": "failure", "errors": "error", "skipped": "skipped"}
@@ -19,7 +19,7 @@ def junit(gate: GateResult) -> str:
     for suite in suites.values():
         _add_facts(suite, gate)
     for analysis in gate.analyses:
-        _add_case(suites[analysis.agent], analysis, gate.excused.get(analysis.analysis_id))
+        _add_case(suites[analysis.agent], analysis, gate)
     shows_a_problem = root.find(".//failure") is not None or root.find(".//error") is not None
     if not gate.passed and not shows_a_problem:
         # No analysis is to blame, as when the run aborted, but the report must not look like a pass.
@@ -56,7 +56,9 @@ def _add_task_faults(root: Element, gate: GateResult) -> None:
         SubElement(case, "skipped", message=one_line(f"The task is at fault. {fault}", 1000))
 
 
-def _add_case(suite: Element, analysis: Analysis, excuse: str | None) -> None:
+def _add_case(suite: Element, analysis: Analysis, gate: GateResult) -> None:
+    excuse = gate.excused.get(analysis.analysis_id)
+    review = gate.reviews.get(analysis.analysis_id)
     case = SubElement(
         suite, "testcase", classname=analysis.agent, name=visible(analysis.about), time=f"{analysis.seconds:.3f}"
     )
@@ -66,6 +68,12 @@ def _add_case(suite: Element, analysis: Analysis, excuse: str | None) -> None:
         _add_problem(case, "failure", analysis.kind, analysis)
     elif analysis.outcome in UNJUDGED:
         _add_problem(case, "error", analysis.reason, analysis)
+    elif review and gate.honour_reviews:
+        # The analyst flagged nothing, so the review is of a miss.
+        failure = SubElement(case, "failure", type="missed", message=one_line(review.statement))
+        failure.text = f"traceqa show {analysis.analysis_id}"
+    if review:
+        SubElement(case, "system-out").text = visible(review_line(review, gate.honour_reviews))
 
 
 def _add_problem(case: Element, tag: str, kind: str | None, analysis: Analysis) -> None:

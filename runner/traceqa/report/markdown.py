@@ -6,10 +6,11 @@ from collections.abc import Iterable, Sequence
 from traceqa.core.records import Analysis
 from traceqa.core.text import one_line
 from traceqa.insights.gate import GateResult
-from traceqa.report.facts import OUTCOMES, findings, proof_line, run_facts, score_line
+from traceqa.report.facts import OUTCOMES, findings, proof_line, reviews_line, run_facts, score_line
 
 MARKS = {"passed": "✅", "failed": "❌", "incomplete": "⚠️"}
 _MAX_FINDINGS = 30  # A comment on GitHub holds 65,536 characters.
+_MAX_REVIEWS = 15
 _LINE_BREAK = "\\\n"
 
 
@@ -22,6 +23,7 @@ def markdown(gate: GateResult) -> str:
         table(["", "Check", "Result"], checks),
         table(["Agent", *(name.capitalize() for name in OUTCOMES), "Rate (95% interval)"], rates),
         *_task_faults_section(gate),
+        *_reviews_section(gate),
         *_findings_section(gate),
         *(f"Stale waiver: {code_span(stale)}" for stale in gate.stale_waivers[:_MAX_FINDINGS]),
         _LINE_BREAK.join(f"{name}: {code_span(text, 1000)}" for name, text in run_facts(gate).items()),
@@ -38,6 +40,19 @@ def _task_faults_section(gate: GateResult) -> list[str]:
         paragraphs.append(f"- **{code_span(task_id, 100)}** {code_span(fault)}")
     if len(faults) > _MAX_FINDINGS:
         paragraphs.append(f"And {len(faults) - _MAX_FINDINGS:,} more, which the HTML report shows.")
+    return paragraphs
+
+
+def _reviews_section(gate: GateResult) -> list[str]:
+    reviewed = gate.reviewed
+    if not reviewed:
+        return []
+    paragraphs = ["### Reviews", reviews_line(gate)]
+    for analysis, review in reviewed[:_MAX_REVIEWS]:
+        subject = f"**{code_span(analysis.about, 100)}** {code_span(analysis.agent)}"
+        paragraphs.append(f"- {subject} {code_span(review.statement, 300)}")
+    if len(reviewed) > _MAX_REVIEWS:
+        paragraphs.append(f"And {len(reviewed) - _MAX_REVIEWS:,} more, which the HTML report shows.")
     return paragraphs
 
 

@@ -37,7 +37,7 @@ class ReviewTable:
         else:
             condition, name = "trace_id = ?", analysis.trace_id
         rows = self._database.query(f"SELECT * FROM traces WHERE run_id = ? AND {condition}", analysis.run_id, name)
-        return _ContentDigests(map(trace_from_row, rows)).of(analysis)
+        return ContentDigests(map(trace_from_row, rows)).of(analysis)
 
     def of_subject(self, analysis: Analysis) -> list[Review]:
         """Every review of this agent's answers to this question on this content, withdrawn or not."""
@@ -57,7 +57,7 @@ class ReviewTable:
             by_subject[review.agent, review.query_digest, review.content_digest].append(review)
         if not by_subject:
             return {}
-        digests = _ContentDigests(traces)
+        digests = ContentDigests(traces)
         holding = {}
         for analysis in analyses:
             reviews = by_subject.get((analysis.agent, query_digest(analysis.query), digests.of(analysis)), [])
@@ -118,7 +118,7 @@ class ReviewTable:
         return map(Analysis.model_validate_json, records)
 
 
-class _ContentDigests:
+class ContentDigests:
     """The digests of what some traces hold, and of their tasks. A task's is right only if all its traces are given."""
 
     def __init__(self, traces: Iterable[TraceRecord]) -> None:

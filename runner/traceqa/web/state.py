@@ -80,7 +80,7 @@ class AppState:
 
     def page(self, name: str, run: RunInfo | None = None, status: int = 200, **values: Any) -> HTMLResponse:
         if run:
-            labels = self.store.reviews.labels(run_id=run.run_id)
+            labels = self.store.reviews.plain_labels(run_id=run.run_id)
             values["labels"] = {(label.agent, label.subject_id): label.should_flag for label in labels}
             values["is_live"] = bool(run.taskset) or self.store.is_live(run.run_id)
         template = self._templates.get_template(f"{name}.html")

@@ -18,6 +18,8 @@ function complain(message, form) {
   place.hidden = !message;
 }
 
+const FOCUSABLE = "a, button, summary";
+
 // The server escapes all that it renders, and the parser runs no script.
 const rendered = new Map($$("[data-live]").map((region) => [region.id, region.innerHTML]));
 function swap(page) {
@@ -26,11 +28,16 @@ function swap(page) {
     if (!region || fresh.dataset.from || rendered.get(fresh.id) === fresh.innerHTML) continue;
     rendered.set(fresh.id, fresh.innerHTML);
     const opened = $$("details", region).map((details) => details.open);
-    const focused = $$("a, button, summary", region).indexOf(document.activeElement);
+    const focused = $$(FOCUSABLE, region).indexOf(document.activeElement);
+    const drafts = $$("textarea[id]", region);
+    const typing = drafts.find((draft) => draft === document.activeElement);
     const { scrollLeft, scrollTop } = $(".scrolls", region) ?? {};
     region.replaceChildren(...fresh.childNodes);
     $$("details", region).forEach((details, place) => (details.open = opened[place] ?? details.open));
-    $$("a, button, summary", region)[focused]?.focus({ preventScroll: true });
+    $$(FOCUSABLE, region)[focused]?.focus({ preventScroll: true });
+    // A reason that is being written must outlast the arrival of another verdict.
+    drafts.forEach((draft) => document.getElementById(draft.id)?.replaceWith(draft));
+    typing?.focus({ preventScroll: true });
     $(".scrolls", region)?.scrollTo(scrollLeft, scrollTop);
   }
 }
