@@ -14,6 +14,7 @@ from traceqa.core.settings import load_settings
 from traceqa.core.task_check import TaskCheck
 from traceqa.core.trace import Trace
 from traceqa.insights.baseline_lookup import BaselineLookup
+from traceqa.insights.compare import Comparison
 from traceqa.insights.gate import Gate, GateResult
 from traceqa.insights.tasks import TaskSummary
 from traceqa.insights.trend import TrendPoint, trend_over_key
@@ -21,6 +22,7 @@ from traceqa.replay.options import TaskOptions
 from traceqa.report.export import flat_row
 from traceqa.report.tasks import stored_tasks
 from traceqa.runs.batch import Batch
+from traceqa.runs.comparing import RunInStore, SideReference, compare_references
 from traceqa.runs.history import DEFAULT_RUNS, trend_over_runs
 from traceqa.runs.recording import recorded_run
 from traceqa.runs.replays import ReplayBatch
@@ -150,6 +152,11 @@ def open_run(run_id: str | None = None, *, store: _File | None = None) -> Run:
         return Run(opened.run(run_id).run_id, opened.root)
 
 
+def compare(a: Run | _Sources, b: Run | _Sources, *, store: _File | None = None, **settings: Any) -> Comparison:
+    """How B's score differs from A's, task by task. A string is a stored run's id or name, or else a source."""
+    return compare_references(_side(a), _side(b), load_settings(store=store, **settings), given=settings)
+
+
 def trend(name: str | None = None, *, last: int = DEFAULT_RUNS, store: _File | None = None) -> list[TrendPoint]:
     """The score and each agent's rate in the last runs of a name, the oldest first. An id ends them at that run."""
     with Store(load_settings(store=store).store) as opened:
@@ -178,6 +185,12 @@ def replay_traces(
     options = TaskOptions(base=task_base, network=task_network)
     loaded = load_settings(tasks=_path(tasks), **settings)
     return list(ReplayBatch(_listed(sources), loaded, options, _filter(where), list(without)))
+
+
+def _side(side: Run | _Sources) -> SideReference:
+    if isinstance(side, Run):
+        return RunInStore(side.id, side.store)
+    return side if isinstance(side, str) else _listed(side)
 
 
 def _filter(where: _Where) -> TraceFilter:

@@ -30,8 +30,9 @@ def compare(
     from traceqa.cli.output import print_json, say
     from traceqa.runs.comparing import compare_references
 
-    reading = dict(exclude=exclude, input_format=input_format, columns=column, score=score, full_marks=full_marks)
-    given = [name for name, value in reading.items() if value]
+    given = [name for name, value in context.params.items() if value]
+    if column:
+        given.append("columns")
     comparison = compare_references(a, b, o.settings_from(context), given)
     if json:
         for row in comparison.rows():

@@ -13,9 +13,10 @@ from traceqa.analysis.transcript import turns_in
 from traceqa.cli.output import STYLES, cell, err, out, outcome_text, print_table, program, say
 from traceqa.cli.proof_views import print_replays, print_task_faults
 from traceqa.core.proof import ReplaySummary
-from traceqa.core.records import Analysis, RunInfo, StoredRun, TraceRecord
+from traceqa.core.records import Analysis, RunInfo, TraceRecord
 from traceqa.core.result import Result
 from traceqa.core.text import count, dollars, flatten, one_line, visible
+from traceqa.insights.reviews import as_reviewed
 from traceqa.insights.score import CORRECTING, corrected_score
 from traceqa.report.facts import OUTCOMES, proof_line
 from traceqa.runs.tally import Tally
@@ -114,7 +115,7 @@ def print_summary(store: Store, run: RunInfo, to_standard_error: bool = False, w
     print_replays(console, replayed)
     if with_table:
         print_task_faults(console, run)
-        score = corrected_score(StoredRun(run, list(store.analyses(run.run_id, CORRECTING)), traces))
+        score = corrected_score(as_reviewed(store.load(run, CORRECTING)))
         if score:
             say(str(score), console=console)
     _print_unjudged(console, tally)

@@ -252,7 +252,7 @@ def _why_nothing_pairs(a: Side, b: Side) -> str:
             advice = side.run.info.why_unfinished or "`traceqa ls SOURCE` says why."
             return f"{named} has no trace that could be read. {advice}"
         if not side.task_ids:
-            return f"No trace of {named} names its task, so none can be paired. Say where it is with --column task=NAME."
+            return f"No trace of {named} names its task, so none can be paired. Name it with --column task=NAME."
         if side.reported is None:
             return f"No trace of {named} has a reward. Name it with --score NAME or --column reward=NAME."
     if a.task_ids & b.task_ids:
