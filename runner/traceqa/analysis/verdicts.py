@@ -83,6 +83,10 @@ class Verdicts:
         # That does not go for a refutation, which overturns a finding and so must have been accepted whole.
         was_stopped = ending.reason in ("invalid", "limit") or ending.was_cut_short
         if finding.evidence and was_stopped and not self._job.is_second_opinion:
+            # If a person overrules the finding, the gate must know how much of the trace was never seen.
+            coverage = self._coverage()
+            if coverage:
+                finding.coverage = coverage.share
             return finding
         why = "did not stand by it" if finding.evidence else "its evidence never held"
         detail = f"The analyst reported a finding, but {why}. It said: {finding.gist}"
@@ -98,9 +102,7 @@ class Verdicts:
     def _accept_if_covered(self, call: ToolCall, result: Result) -> ToolResult:
         """A valid verdict ends the analysis, unless it is clean under the coverage floor and more can be read."""
         job = self._job
-        coverage = None
-        if properties_of(job.model).can_clear:
-            coverage = measure_coverage(job.workspace, [job.briefing, *self._tools.shown_texts])
+        coverage = self._coverage()
         # A clean second opinion leaves the finding standing, so it clears nothing.
         clears_trace = result.outcome == "clean" and not job.is_second_opinion
         if coverage and clears_trace and coverage.share < job.coverage_floor:
@@ -111,6 +113,12 @@ class Verdicts:
             result.coverage = coverage.share
         self.accepted = result
         return ToolResult(call, "Accepted.")
+
+    def _coverage(self) -> Coverage | None:
+        job = self._job
+        if not properties_of(job.model).can_clear:
+            return None
+        return measure_coverage(job.workspace, [job.briefing, *self._tools.shown_texts])
 
     def _may_read_more(self, coverage: Coverage) -> bool:
         has_made_progress = coverage.shown > self._shown_when_sent_back

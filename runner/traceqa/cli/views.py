@@ -8,8 +8,6 @@ from pathlib import Path
 from rich.console import Console
 from rich.text import Text
 
-from traceqa.analysis.attempt import SECOND_TRANSCRIPT_FILE
-from traceqa.analysis.transcript import turns_in
 from traceqa.cli.output import STYLES, cell, err, out, outcome_text, print_table, program, say
 from traceqa.cli.proof_views import print_replays, print_task_faults
 from traceqa.core.proof import ReplaySummary
@@ -227,6 +225,8 @@ def print_analysis(analysis: Analysis, whole: bool) -> None:
         out.print("\nSecond opinion", style="bold")
         _print_result(analysis.verification)
     if analysis.analysis_trace:
+        from traceqa.analysis.attempt import SECOND_TRANSCRIPT_FILE  # It is slow to import, and only `show` needs it.
+
         seen = "" if analysis.coverage is None else f", shown {analysis.coverage:.0%} of the agent's actions"
         if analysis.cached:
             spent = "reused from an earlier run"
@@ -257,6 +257,8 @@ def _print_result(result: Result) -> None:
 
 
 def _print_investigation(path: Path, whole: bool) -> None:
+    from traceqa.analysis.transcript import turns_in
+
     for number, turn in enumerate(turns_in(path), 1):
         if turn.said:
             indented(out, f"{number}. {turn.said if whole else one_line(turn.said, 300)}", 2, "italic")

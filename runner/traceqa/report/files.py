@@ -51,6 +51,8 @@ class ReportFiles:
             raise problems[0]
 
     def write(self, result: "GateResult", store: "Store") -> None:
+        if not self._paths:
+            return
         from traceqa.report.html import html
         from traceqa.report.junit import junit
         from traceqa.report.markdown import markdown
