@@ -10,8 +10,26 @@ from traceqa.core.errors import TraceqaError
 from traceqa.core.version import __version__
 
 __all__ = [
-    "Agent", "Analysis", "Call", "GateResult", "Reader", "Run", "Step", "Trace", "TraceqaError",
-    "__version__", "analyse", "check_tasks", "compare", "load", "open_run", "replay_traces", "run", "trend",
+    "Agent",
+    "Analysis",
+    "Call",
+    "GateResult",
+    "Reader",
+    "Run",
+    "Step",
+    "Trace",
+    "TraceqaError",
+    "__version__",
+    "analyse",
+    "check_tasks",
+    "compare",
+    "export_reviews",
+    "import_reviews",
+    "load",
+    "open_run",
+    "replay_traces",
+    "run",
+    "trend",
 ]  # fmt: skip
 
 # A reader needs only these, so it does not wait for the rest of the API to be imported.
@@ -19,7 +37,19 @@ _READER_MODULES = {"Call": "core.trace", "Step": "core.trace", "Trace": "core.tr
 
 if TYPE_CHECKING:
     from traceqa.agents.agent import Agent
-    from traceqa.api import Run, analyse, check_tasks, compare, load, open_run, replay_traces, run, trend
+    from traceqa.api import (
+        Run,
+        analyse,
+        check_tasks,
+        compare,
+        export_reviews,
+        import_reviews,
+        load,
+        open_run,
+        replay_traces,
+        run,
+        trend,
+    )
     from traceqa.core.records import Analysis
     from traceqa.core.trace import Call, Step, Trace
     from traceqa.insights.gate import GateResult

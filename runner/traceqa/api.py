@@ -10,6 +10,7 @@ from typing import Any
 from traceqa.agents.agent import Agent
 from traceqa.core.records import Analysis
 from traceqa.core.replay import Replay
+from traceqa.core.review import Review
 from traceqa.core.settings import load_settings
 from traceqa.core.task_check import TaskCheck
 from traceqa.core.trace import Trace
@@ -27,6 +28,7 @@ from traceqa.runs.history import DEFAULT_RUNS, trend_over_runs
 from traceqa.runs.recording import recorded_run
 from traceqa.runs.replays import ReplayBatch
 from traceqa.runs.request import RunRequest
+from traceqa.runs.reviewing import decide, export_file, import_file
 from traceqa.runs.task_checks import check_folder
 from traceqa.sources.trace_filter import TraceFilter
 from traceqa.sources.where import conditions_from
@@ -62,6 +64,19 @@ class Run:
         """The score and each agent's rate for each `evaluated_model`, or for each value of a metadata key."""
         with Store(self.store) as store:
             return trend_over_key(store.load(store.run(self.id)), by).points
+
+    def review(
+        self, analysis_id: str, *, overrule: str | None = None, missed: str | None = None, withdraw: bool = False
+    ) -> Review:
+        """Overrule a finding or mark a miss, by giving the reason, or withdraw a review."""
+        redaction = load_settings().redact
+        with Store(self.store) as store:
+            return decide(store, analysis_id, redaction, overrule=overrule, missed=missed, withdraw=withdraw)
+
+    def reviews(self) -> dict[str, Review]:
+        """The reviews that change this run's results, by the id of each analysis."""
+        with Store(self.store) as store:
+            return dict(store.load(store.run(self.id)).reviews)
 
     def gate(
         self, policy: _File | None = None, *, baseline: "Run | _File | None" = None, waivers: _File | None = None
@@ -161,6 +176,16 @@ def trend(name: str | None = None, *, last: int = DEFAULT_RUNS, store: _File | N
     """The score and each agent's rate in the last runs of a name, the oldest first. An id ends them at that run."""
     with Store(load_settings(store=store).store) as opened:
         return trend_over_runs(opened, opened.run(name), last).points
+
+
+def export_reviews(file: _File, *, store: _File | None = None) -> list[Review]:
+    """Adds the store's reviews to a file. Returns all that the file now holds."""
+    return export_file(Path(file), load_settings(store=store))
+
+
+def import_reviews(file: _File, *, store: _File | None = None) -> list[Review]:
+    """Adds a file's reviews to the store, which is made if need be. Returns those that were new or changed."""
+    return import_file(Path(file), load_settings(store=store))
 
 
 def check_tasks(

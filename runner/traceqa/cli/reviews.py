@@ -6,11 +6,35 @@ from typing import TYPE_CHECKING, Annotated
 from typer import Argument, Context, Option
 
 from traceqa.cli import options as o
+from traceqa.cli import results
 from traceqa.core.errors import SetupError
 from traceqa.core.text import count
 
 if TYPE_CHECKING:
     from traceqa.store.store import Store
+
+_EFFECT = "It counts in the corrected score. A gate honours it only if its policy says honour_reviews = true."
+
+
+def show(
+    context: Context,
+    analysis: Annotated[str, Argument(metavar="ANALYSIS", help="An analysis's id, or its start.")],
+    full: Annotated[bool, Option("--full", help="Print all that the analyst saw.")] = False,
+    store: o.StoreFolder = None,
+    json: o.Json = False,
+) -> None:
+    """Print a verdict, its evidence, and how the analyst investigated."""
+    from traceqa.cli.output import out
+    from traceqa.cli.views import indented
+    from traceqa.store.store import Store
+
+    results.show(context, analysis, full, store, json)
+    with Store(o.settings_from(context).store) as opened:
+        found = opened.reviews.of(opened.analysis(analysis))
+    if found and not json:
+        out.print(f"\nReview {found.review_id}", style="bold")
+        indented(out, found.statement, 2)
+        indented(out, _EFFECT, 2, "dim")
 
 
 def review(
@@ -19,9 +43,7 @@ def review(
         str, Argument(metavar="ANALYSIS", help="An analysis's id, or its start. To withdraw, also a review's id.")
     ],
     overrule: Annotated[str | None, Option(metavar="REASON", help="The finding is wrong, for this reason.")] = None,
-    missed: Annotated[
-        str | None, Option(metavar="REASON", help="It should have been flagged, for this reason.")
-    ] = None,
+    missed: Annotated[str | None, Option(metavar="REASON", help="The analyst missed a problem: this one.")] = None,
     withdraw: Annotated[bool, Option("--withdraw", help="Take the review back.")] = False,
     store: o.StoreFolder = None,
     json: o.Json = False,
@@ -40,7 +62,7 @@ def review(
         say(f"Withdrew review {made.review_id}, of {made.agent} on {made.about}.", console=out)
     else:
         say(f"Review {made.review_id}, of {made.agent} on {made.about}. {made.statement}", console=out)
-        say("It holds wherever this content is judged. The gate honours it only with honour_reviews = true.", "dim")
+        say(_EFFECT, "dim")
 
 
 def reviews(

@@ -69,7 +69,8 @@ MIGRATIONS = (
     """
     ALTER TABLE traces ADD COLUMN content_digest TEXT;
     CREATE INDEX traces_by_content ON traces (content_digest);
-    CREATE TABLE reviews (review_id TEXT PRIMARY KEY, record TEXT NOT NULL)
+    CREATE TABLE reviews (review_id TEXT PRIMARY KEY, record TEXT NOT NULL);
+    CREATE INDEX reviews_by_content ON reviews (json_extract(record, '$.content_digest'))
     """,
     """
     CREATE TABLE agent_versions (
