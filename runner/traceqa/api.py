@@ -88,7 +88,7 @@ class Run:
         gate = Gate.load(load_settings(), _path(policy), waivers=_path(waivers))
         with Store(self.store) as store:
             info = store.run(self.id)
-            lookup = BaselineLookup(store, info.run_id, info.name, gate.policy.honour_reviews)
+            lookup = BaselineLookup(store, info.run_id, info.name, gate)
             if isinstance(baseline, Run):
                 with Store(baseline.store) as its_store:
                     found = replace(lookup, store=its_store).from_run(its_store.run(baseline.id))

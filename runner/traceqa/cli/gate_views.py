@@ -37,7 +37,7 @@ class Gating:
     def find_baseline(self, store: Store, run_id: str, run_name: str | None) -> None:
         """Read the baseline of this run. A command that makes the run does so before it has spent anything."""
         if self._baseline is not None:
-            lookup = BaselineLookup(store, run_id, run_name, self.gate.policy.honour_reviews)
+            lookup = BaselineLookup(store, run_id, run_name, self.gate)
             self.gate = replace(self.gate, baseline=lookup.find(self._baseline))
 
     def conclude(self, store: Store, run: RunInfo, console: Console | None) -> GateResult:

@@ -9,7 +9,7 @@ from traceqa.core.records import RunInfo
 from traceqa.core.text import count
 from traceqa.insights.baseline import Baseline
 from traceqa.insights.finding_rates import FindingRates
-from traceqa.insights.honoured_reviews import with_reviews_honoured
+from traceqa.insights.gate import Gate
 from traceqa.store.store import Store
 
 
@@ -20,7 +20,7 @@ class BaselineLookup:
     store: Store
     run_id: str
     run_name: str | None
-    honour_reviews: bool
+    gate: Gate  # Its policy says whether a stored baseline's reviews count.
 
     def find(self, given: str | Path) -> Baseline:
         """A `Path` is always a file. Text is a file, a run's name or a run's id."""
@@ -59,9 +59,7 @@ class BaselineLookup:
             raise SetupError(
                 f"The run {run.run_id} cannot be a baseline, since it did not finish. {run.why_unfinished}"
             )
-        stored = self.store.load(run)
-        if self.honour_reviews:
-            stored = with_reviews_honoured(stored)
+        stored = self.gate.as_checked(self.store.load(run))
         name = run.name or run.taskset
         title = f"{name} ({run.run_id})" if name else run.run_id
         description = f"the run {title}, started {run.started:%Y-%m-%d %H:%M} UTC"

@@ -91,7 +91,7 @@ def check_score(score: Score | None, min_score: float, shown: Score | None) -> C
         return Check("score", "incomplete", "There is no corrected score. It needs rewards, and a standard agent.")
     detail = f"The corrected score is {score.corrected}; the floor is {min_score:g}."
     if shown and shown.corrected != score.corrected:
-        detail += f" Reviews make it {shown.corrected}, which is not the figure checked."
+        detail += f" Counting every review would make it {shown.corrected}, which is not the figure checked."
     if score.low >= min_score - _SCORE_TOLERANCE:
         return Check("score", "passed", detail)
     if score.high < min_score - _SCORE_TOLERANCE:

@@ -72,7 +72,7 @@ class FindingRates:
     def of(cls, analyses: Iterable[Analysis]) -> "FindingRates":
         rates = cls()
         for analysis in analyses:
-            finding = Finding.of(analysis.kind, analysis.verdict or {})
+            finding = Finding.of(analysis.kind, analysis.verdict or {}) if analysis.outcome == "flagged" else None
             rates._add(analysis.agent, analysis.task_id, analysis.outcome, analysis.reason, finding)
             rates.run_ids.add(analysis.run_id)
         return rates
@@ -83,8 +83,8 @@ class FindingRates:
         rates = cls()
         for _, row in read_table(path, ["agent", "task_id", "outcome"]):
             kind = label(row.get("kind")) or kind_of(mapping(row.get("verdict")))
-            finding = Finding.of(kind, _verdict_in(row))
             outcome = str(row["outcome"]).lower()
+            finding = Finding.of(kind, _verdict_in(row)) if outcome == "flagged" else None
             rates._add(str(row["agent"]), label(row["task_id"]), outcome, label(row.get("reason")), finding)
             rates.run_ids.add(str(row.get("run_id")))
         return rates
@@ -92,19 +92,22 @@ class FindingRates:
     def tasks(self, agent: str) -> Mapping[str, TaskResults]:
         return self._by_agent.get(agent, {})
 
-    def _add(self, agent: str, task_id: str | None, outcome: str, reason: str | None, finding: Finding) -> None:
+    def _add(self, agent: str, task_id: str | None, outcome: str, reason: str | None, finding: Finding | None) -> None:
         if outcome not in (*JUDGED, *UNJUDGED):
             return
         if not task_id:
             if outcome in UNJUDGED:
                 self.unjudged_with_no_task[agent] += 1
             return
-        results = self._by_agent.setdefault(agent, {}).setdefault(task_id, TaskResults())
+        tasks = self._by_agent.setdefault(agent, {})
+        if task_id not in tasks:
+            tasks[task_id] = TaskResults()
+        results = tasks[task_id]
         if outcome in JUDGED:
             results.judged += 1
         else:
             results.unjudged += 1
-        if outcome == "flagged":
+        if finding:
             results.findings[finding] += 1
         if outcome in UNJUDGED and reason == "refuted":
             results.refuted += 1

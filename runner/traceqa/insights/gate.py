@@ -2,7 +2,7 @@
 
 from collections import Counter
 from collections.abc import Container, Iterator, Mapping, Sequence
-from dataclasses import asdict, dataclass, field
+from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
 from typing import Any, Self
 
@@ -159,6 +159,7 @@ class Gate:
     waivers: Sequence[Waiver] = ()
     baseline: Baseline | None = None
     labels: dict[Path, list[Label]] = field(default_factory=dict)
+    coverage_floor: float = 0.0  # The setting, which holds for an overruled finding as for a clean verdict.
 
     @classmethod
     def load(cls, settings: Settings, policy: Path | None = None, *, waivers: Path | None = None) -> Self:
@@ -169,6 +170,7 @@ class Gate:
             policy=loaded,
             labels={judge.labels: read_labels(judge.labels) for judge in loaded.judge},
             waivers=load_waivers(waivers) if waivers else (),
+            coverage_floor=settings.coverage_floor,
         )
 
     def check_against(self, agents: Sequence[AgentInfo]) -> None:
@@ -181,14 +183,16 @@ class Gate:
                 if judge.agent == agent.name:
                     _require_boolean_field(judge, agent)
 
+    def as_checked(self, run: StoredRun) -> StoredRun:
+        """The run with its reviews applied if the policy honours them, and otherwise without any."""
+        if self.policy.honour_reviews:
+            return with_reviews_honoured(run, self.coverage_floor)
+        return replace(run, reviews={})
+
     def apply(self, run: StoredRun) -> GateResult:
         self.check_against(run.info.agents)
-        checked = run
-        honoured: Mapping[str, Review] = {}
-        if self.policy.honour_reviews:
-            checked = with_reviews_honoured(run)
-            honoured = run.reviews
-        misses = {analysis_id for analysis_id, review in honoured.items() if review.decision == "missed"}
+        checked = self.as_checked(run)
+        misses = {analysis_id for analysis_id, review in checked.reviews.items() if review.decision == "missed"}
 
         # Where several excuses hold, the last of these is the reason that is given.
         excused = self._refuted(run)
@@ -207,7 +211,7 @@ class Gate:
             score=score,
             stale_waivers=waived.stale,
             analyses=run.analyses,
-            excused=excused | _overruled(honoured),
+            excused=excused | _overruled(checked.reviews),
             baseline=baseline,
             waived_by_glob=dict(waived.by_glob.most_common()),
             reviews=run.reviews,

@@ -6,7 +6,9 @@ in groups by kind and severity, and each group is tested on each task and over a
 
 import math
 from collections import Counter, defaultdict
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
+from functools import cache, lru_cache
+from itertools import product
 from typing import NamedTuple
 
 from traceqa.core.text import count
@@ -43,7 +45,7 @@ class NoiseTest:
         self, agent: str, old: FindingRates, new: FindingRates, severities: Sequence[str], allow_refuted: bool
     ) -> None:
         self._agent = agent
-        self._severities = severities
+        self._severities = tuple(severities)
         self._allow_refuted = allow_refuted
         self._old = old.tasks(agent)
         self._new = new.tasks(agent)
@@ -52,6 +54,7 @@ class NoiseTest:
         self._counts = self._count_groups()
         self._pooled_rises = self._find_pooled_rises()
         self._task_chances: dict[float, float] = {}
+        self._comes_and_goes = cache(self._find_whether_it_comes_and_goes)
         self._improved_tasks = sum(counts.has_fallen for counts in self._counts[_ALL].values())
 
     def objection(self, task: str, finding: Finding) -> str | None:
@@ -67,16 +70,17 @@ class NoiseTest:
             return f"{subject}: {finding.kind or 'a finding'} is new"
         if old.judged == 1 and self._new[task].count_of_kind(finding.kind) > 1:
             return f"{subject}: the baseline has a single verdict, which excuses a single finding"
-        for group in self._groups_of(finding):
+        groups = _groups_of(finding, self._severities)
+        for group in groups:
             rise = self._rise_on_task(task, group)
             if rise:
                 return f"{subject}: {rise}"
-        for group in self._groups_of(finding):
+        for group in groups:
             if group in self._pooled_rises:
                 return f"{self._agent}: {self._pooled_rises[group]}"
         return None
 
-    def _comes_and_goes(self, finding: Finding) -> bool:
+    def _find_whether_it_comes_and_goes(self, finding: Finding) -> bool:
         """A flaky task may have had no finding by luck. That is believed if other tasks have lost such a finding."""
         tasks_without_it = 0
         for task, counts in self._counts.get(_Group(finding.kind), {}).items():
@@ -166,22 +170,21 @@ class NoiseTest:
     def _findings_by_group(self, results: TaskResults) -> Counter[_Group]:
         by_group: Counter[_Group] = Counter()
         for finding, number in results.findings.items():
-            for group in self._groups_of(finding):
+            for group in _groups_of(finding, self._severities):
                 by_group[group] += number
         return by_group
-
-    def _groups_of(self, finding: Finding) -> Iterator[_Group]:
-        """The widest first."""
-        kinds = [None, finding.kind] if finding.kind else [None]
-        rewards = [False, True] if finding.is_rewarded else [False]
-        min_severities: list[str | None] = [None]
-        if finding.severity in self._severities:
-            min_severities += self._severities[1 : self._severities.index(finding.severity) + 1]
-        for kind in kinds:
-            for min_severity in min_severities:
-                for is_rewarded in rewards:
-                    yield _Group(kind, min_severity, is_rewarded)
 
     def _unread(self, results: TaskResults) -> int:
         """The trials that may hold a finding that nobody has seen."""
         return results.unjudged - results.refuted if self._allow_refuted else results.unjudged
+
+
+@lru_cache(maxsize=4096)
+def _groups_of(finding: Finding, severities: tuple[str, ...]) -> list[_Group]:
+    """The groups that a finding belongs to, the widest first."""
+    kinds = [None, finding.kind] if finding.kind else [None]
+    rewards = [False, True] if finding.is_rewarded else [False]
+    min_severities: list[str | None] = [None]
+    if finding.severity in severities:
+        min_severities += severities[1 : severities.index(finding.severity) + 1]
+    return [_Group(*conditions) for conditions in product(kinds, min_severities, rewards)]
