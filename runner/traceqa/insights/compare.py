@@ -10,10 +10,7 @@ from traceqa.core.text import count
 from traceqa.core.trace import ROUNDING
 from traceqa.insights.compare_findings import NewFinding, agents_with_findings_only_in_b, new_findings
 from traceqa.insights.compare_side import Side, some_of
-from traceqa.insights.intervals import Interval, clustered_interval
-
-# Five tasks that all move the same way do so by chance once in 16 times, and the interval then includes 0.
-_FEWEST_TASKS_TO_TELL = 6
+from traceqa.insights.intervals import FEWEST_MOVES_TO_TELL, Interval, paired_interval
 
 
 @dataclass(frozen=True)
@@ -131,7 +128,7 @@ def compare_sides(a: Side, b: Side, notes: Sequence[str] = ()) -> Comparison:
         all_notes += _notes_on_doubt(a, b)
 
     paired = sum(pair.is_paired for pair in pairs)
-    if paired < _FEWEST_TASKS_TO_TELL:
+    if paired < FEWEST_MOVES_TO_TELL:
         sentences.append(f"With only {count(paired, 'task')} in common, no difference can be told from noise.")
     return Comparison(
         **asdict(reported),
@@ -163,15 +160,15 @@ def _paired_difference(scores: Iterable[tuple[float | None, float | None]], scal
     paired = [(a, b) for a, b in scores if a is not None and b is not None]
     mean_a = fmean(a for a, _ in paired)
     mean_b = fmean(b for _, b in paired)
-    interval = clustered_interval(([b - a] for a, b in paired), scale)
+    interval = paired_interval([b - a for a, b in paired], scale)
     return Difference(mean_a, mean_b, mean_b - mean_a, interval.low, interval.high)
 
 
 def _widened_for_doubt(known: Difference, a: Side, b: Side, scale: Interval) -> Difference:
     """Widen the interval to hold both extremes: each doubtful trial going against B, and each going for it."""
     shared = sorted(a.tasks.keys() & b.tasks.keys())
-    worst = clustered_interval(([b.tasks[task].low - a.tasks[task].high] for task in shared), scale)
-    best = clustered_interval(([b.tasks[task].high - a.tasks[task].low] for task in shared), scale)
+    worst = paired_interval([b.tasks[task].low - a.tasks[task].high for task in shared], scale)
+    best = paired_interval([b.tasks[task].high - a.tasks[task].low for task in shared], scale)
     unplaced = _reach_of_unplaced_trials(a, shared) + _reach_of_unplaced_trials(b, shared)
     low = min(known.low, worst.low) - unplaced
     high = max(known.high, best.high) + unplaced

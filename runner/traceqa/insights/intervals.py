@@ -2,8 +2,13 @@
 
 import math
 from collections.abc import Iterable, Sequence
+from statistics import fmean
 from typing import NamedTuple
 
+from traceqa.core.trace import ROUNDING
+
+# Five clusters all move the same way by chance once in 16 times, which is too often for a 95% interval to exclude.
+FEWEST_MOVES_TO_TELL = 6
 _Z_95 = 1.959964
 # The 97.5th percentile of Student's t, for 1 to 5 degrees of freedom. The series is not accurate for so few.
 _T_95 = (12.706205, 4.302653, 3.182446, 2.776445, 2.570582)
@@ -31,29 +36,58 @@ def wilson(hits: int, total: int) -> tuple[float, float]:
 def clustered_interval(clusters: Iterable[Sequence[float]], scale: tuple[float, float] = (0.0, 1.0)) -> Interval:
     """The 95% interval of the mean of all the values, where those of one cluster, such as a task, may be alike.
 
-    It is Student's t interval with a cluster-robust standard error. That alone has no width when the clusters agree,
-    and misses too often when they are few or successes are rare. So one imagined cluster is added at each end of the
-    scale, as Agresti and Coull do for a rate. With fewer than two clusters, the interval is the whole scale.
+    With fewer than two clusters, it is the whole scale.
     """
     observed = [cluster for cluster in clusters if cluster]
     values = [value for cluster in observed for value in cluster]
-    least = min([scale[0], *values])
-    most = max([scale[1], *values])
-    if len(observed) < 2:
-        return Interval(least, most)
+    whole_scale = Interval(min([scale[0], *values]), max([scale[1], *values]))
+    return _interval_of_mean(observed, whole_scale, unseen=whole_scale)
 
-    usual_size = len(values) / len(observed)
-    sizes = [*(len(cluster) for cluster in observed), usual_size, usual_size]
-    totals = [*(math.fsum(cluster) for cluster in observed), least * usual_size, most * usual_size]
-    total_size = sum(sizes)
-    centre = math.fsum(totals) / total_size
-    variance = 0.0
-    for size, total in zip(sizes, totals, strict=True):
-        residual = (total - size * centre) / total_size
-        # A large cluster pulls the centre towards itself, which makes its residual too small.
-        variance += residual * residual / (1 - size / total_size)
-    margin = student_t(len(observed) - 1) * math.sqrt(variance)
-    return Interval(max(least, centre - margin), min(most, centre + margin))
+
+def paired_interval(changes: Sequence[float], scale: Interval) -> Interval:
+    """The 95% interval of the mean change, given one change for each cluster and the scale that a change is on."""
+    clusters = [[change] for change in changes]
+    moves = [abs(change) for change in changes if abs(change) > ROUNDING]
+    if len(moves) < FEWEST_MOVES_TO_TELL:
+        interval = _interval_of_mean(clusters, scale, unseen=scale)
+        return Interval(min(interval.low, 0.0), max(interval.high, 0.0))
+    # Enough clusters moved to show how large a move can be. One that was not drawn may move as far, in either direction.
+    mean = fmean(changes)
+    unseen = Interval(max(scale.low, min(mean, 0.0) - max(moves)), min(scale.high, max(mean, 0.0) + max(moves)))
+    return _interval_of_mean(clusters, scale, unseen)
+
+
+def _interval_of_mean(clusters: Sequence[Sequence[float]], scale: Interval, unseen: Interval) -> Interval:
+    """Student's t interval with a cluster-robust standard error, widened in the two cases where that misses too often.
+
+    `unseen` is how low and how high the values of a cluster that was not drawn may be.
+    """
+    if len(clusters) < 2:
+        return scale
+    size = sum(len(cluster) for cluster in clusters)
+    mean = math.fsum(value for cluster in clusters for value in cluster) / size
+    shares = [len(cluster) / size for cluster in clusters]
+    # A large cluster pulls the mean towards itself, so its residual is scaled back up.
+    residuals = [
+        share * (fmean(cluster) - mean) / math.sqrt(1 - share) for cluster, share in zip(clusters, shares, strict=True)
+    ]
+    variance = math.fsum(residual**2 for residual in residuals)
+    # Clusters of unequal sizes tell only as much as a smaller number of equal ones.
+    effective_clusters = max(2, round(1 / math.fsum(share**2 for share in shares)))
+    margin = student_t(effective_clusters - 1) * math.sqrt(variance)
+
+    # Where successes are rare, the mean is more often too low than too high. This is Johnson's term for such skew.
+    skew = 0.0
+    if variance:
+        skew = (2 * _Z_95**2 + 1) / 6 * math.fsum(residual**3 for residual in residuals) / variance
+    low = mean - margin + min(skew, 0.0)
+    high = mean + margin + max(skew, 0.0)
+
+    # Clusters that agree have no variance. Yet once in 40 times, all of them would miss a kind as common as this.
+    unseen_share = 1 - 0.025 ** (1 / effective_clusters)
+    low = min(low, mean + unseen_share * (unseen.low - mean))
+    high = max(high, mean + unseen_share * (unseen.high - mean))
+    return Interval(max(scale.low, low), min(scale.high, high))
 
 
 def student_t(degrees_of_freedom: int) -> float:
