@@ -24,6 +24,7 @@ class KeyGroup:
     """The part of a run whose traces have one value of a key. The value is None for those without the key."""
 
     value: Scalar | None
+    label: str
     run: StoredRun
 
 
@@ -67,10 +68,30 @@ def split_by(run: StoredRun, key: str) -> list[KeyGroup]:
     groups = []
     for text in texts:
         part = replace(run, analyses=analyses[text], traces=traces[text])
-        groups.append(KeyGroup(_value_of(traces[text][0], key), part))
+        groups.append(KeyGroup(_value_of(traces[text][0], key), text.strip() or "(empty)", part))
     if traces[None] or analyses[None]:
-        groups.append(KeyGroup(None, replace(run, analyses=analyses[None], traces=traces[None])))
+        groups.append(KeyGroup(None, f"(no {key})", replace(run, analyses=analyses[None], traces=traces[None])))
     return groups
+
+
+def pooled(groups: list[KeyGroup], most: int) -> list[KeyGroup]:
+    """At most so many ranges of neighbouring numbers, each with its middle one as its value. Texts stay apart."""
+    with_key = [group for group in groups if group.value is not None]
+    if len(with_key) <= most or any(as_number(group.label) is None for group in with_key):
+        return groups
+    size = math.ceil(len(with_key) / most)
+    ranges = [_joined(with_key[start : start + size]) for start in range(0, len(with_key), size)]
+    return [*ranges, *groups[len(with_key) :]]
+
+
+def _joined(groups: Sequence[KeyGroup]) -> KeyGroup:
+    if len(groups) == 1:
+        return groups[0]
+    traces = [trace for group in groups for trace in group.run.traces]
+    # A result on a whole task may be in several of the groups, and must count once.
+    analyses = {analysis.analysis_id: analysis for group in groups for analysis in group.run.analyses}
+    run = replace(groups[0].run, analyses=list(analyses.values()), traces=traces)
+    return KeyGroup(groups[len(groups) // 2].value, f"{groups[0].label} to {groups[-1].label}", run)
 
 
 def as_text(value: Scalar) -> str:

@@ -11,7 +11,7 @@ from traceqa.core.records import AgentInfo, Analysis, StoredRun
 from traceqa.core.result import JUDGED, UNJUDGED
 from traceqa.core.text import count
 from traceqa.insights.checks import percent
-from traceqa.insights.grouping import as_text, split_by
+from traceqa.insights.grouping import pooled, split_by
 from traceqa.insights.intervals import Interval, clustered_interval, wilson
 from traceqa.insights.reviews import as_reviewed
 from traceqa.insights.score import SampleScore, correcting_agents, reward_scale, sample_scores
@@ -26,16 +26,15 @@ class FlagRate:
     judged: int
     unjudged: int
     rules_only: bool
-    rate: float | None  # Of the judged. None if there are none, or if only the rules ran, since they clear nothing.
+    rate: float | None  # Of the judged. None if most are unjudged, or if only the rules ran, since they clear nothing.
     interval: Interval
 
     def __str__(self) -> str:
         total = self.judged + self.unjudged
         if self.rules_only:
             return f"unknown, rules flag {self.flagged:,} of {total:,}"
-        if self.rate is None:
-            return f"unknown, {self.unjudged:,} unjudged"
-        text = f"{percent(self.rate)} ({percent(self.interval.low)} to {percent(self.interval.high)})"
+        rate = "unknown" if self.rate is None else percent(self.rate)
+        text = f"{rate} ({percent(self.interval.low)} to {percent(self.interval.high)})"
         if self.unjudged:
             text += f", {self.unjudged:,} unjudged"
         return text
@@ -97,12 +96,14 @@ class Trend:
         return list(dict.fromkeys(agent for point in self.points for agent in point.agents))
 
 
-def trend_over_key(run: StoredRun, key: str) -> Trend:
-    points = []
-    for group in split_by(as_reviewed(run), key):
-        label = f"(no {key})" if group.value is None else as_text(group.value)
-        points.append(_point(group.run, label.strip() or "(empty)", key, group.value))
+def trend_over_key(run: StoredRun, key: str, most_numbers: int | None = None) -> Trend:
+    """Where the key has more than `most_numbers` values, and all are numbers, neighbours are taken together."""
+    groups = split_by(as_reviewed(run), key)
+    shown = pooled(groups, most_numbers) if most_numbers else groups
+    points = [_point(group.run, group.label, key, group.value) for group in shown]
     notes = []
+    if len(shown) < len(groups):
+        notes.append(f"There are too many values of {key} to plot apart, so each point is a range of them.")
     if run.info.why_unfinished:
         notes.append(f"The run is unfinished, so any group may lack traces. {run.info.why_unfinished}")
     unread = sum(not trace.was_read for trace in run.traces)
@@ -177,7 +178,8 @@ def _rate(agent: AgentInfo, results: Sequence[Analysis], traces: int) -> FlagRat
     if not total:
         return None
     rules_only = not properties_of(agent.model).can_clear
-    rate = flagged / judged if judged and not rules_only else None
+    # The rate among a judged few would draw the eye from the many that nobody judged.
+    rate = flagged / judged if judged >= unjudged and not rules_only else None
     low, _ = wilson(flagged, total)
     _, high = wilson(flagged + unjudged, total)
     return FlagRate(flagged, judged, unjudged, rules_only, rate, Interval(low, high))

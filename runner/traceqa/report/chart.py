@@ -5,13 +5,13 @@ panel, so that it fits any width while its text keeps its size. A page also need
 """
 
 import re
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from itertools import pairwise
 
 from traceqa.core.records import StoredRun
 from traceqa.core.text import one_line
-from traceqa.insights.grouping import MODEL_KEY, as_number, values_by_key
+from traceqa.insights.grouping import MODEL_KEY, as_number, as_text, values_by_key
 from traceqa.insights.trend import Trend, TrendPoint, trend_over_key
 from traceqa.runs.history import trend_over_runs
 from traceqa.store.store import Store
@@ -20,11 +20,13 @@ _MAX_TICKS = 8
 _MAX_TICK_CHARACTERS = 40
 _SHORT_TICK_CHARACTERS = 12
 _MAX_POINTS_WITH_LARGE_MARKS = 60
+_MAX_NUMBERS = 50
 _MAX_BAR_WIDTH = 1.6
+_NARROW_RANGE = 5  # A corrected score whose range is at most this much of the panel has a dot in its middle.
 _RATE_AXIS_TOPS = (0.02, 0.05, 0.1, 0.2, 0.5, 1.0)
 
 _MAX_KEYS_IN_REPORT = 4
-_MAX_STEPS_IN_REPORT = 1000
+_MAX_TEXTS_IN_REPORT = 200
 _MAX_OTHER_VALUES_IN_REPORT = 12
 _TRAINING_KEY = re.compile(r"(.*[_. /-])?(step|epoch|iteration|iter|checkpoint|ckpt)", re.IGNORECASE)
 
@@ -35,6 +37,7 @@ class ChartSpan:
 
     top: float
     height: float
+    is_cut: bool  # Whether it goes on above the panel.
 
 
 @dataclass(frozen=True)
@@ -88,7 +91,8 @@ class _ValueAxis:
         return round(100 * (self.high - value) / (self.high - self.low), 2)
 
     def span(self, low: float, high: float) -> ChartSpan:
-        return ChartSpan(self.y(high), round(self.y(low) - self.y(high), 2))
+        top = max(0.0, self.y(high))
+        return ChartSpan(top, round(self.y(low) - top, 2), is_cut=self.y(high) < 0)
 
     @property
     def ticks(self) -> list[float]:
@@ -114,6 +118,10 @@ class Chart:
         if any(point.reported is not None for point in trend.points):
             self.panels.insert(0, self._score_panel())
 
+    @property
+    def has_cut_marks(self) -> bool:
+        return any(mark.interval.is_cut for panel in self.panels for series in panel.series for mark in series.marks)
+
     def _score_panel(self) -> ChartPanel:
         points = self.trend.points
         intervals = [interval for point in points for interval in (point.reported_interval, point.corrected_interval)]
@@ -133,7 +141,9 @@ class Chart:
 
     def _rate_panel(self, agent: str) -> ChartPanel:
         rates = [point.agents.get(agent) for point in self.trend.points]
-        highest = max(rate.interval.high for rate in rates if rate)
+        highest = max((rate.interval.high for rate in rates if rate and rate.rate is not None), default=1.0)
+        # An unknown rate may reach 100%, which would flatten all the others. Only its least must be in view.
+        highest = max(highest, *(rate.flagged / (rate.judged + rate.unjudged) for rate in rates if rate))
         axis = _ValueAxis(0.0, next(top for top in _RATE_AXIS_TOPS if top >= highest))
         marks = [_rate_mark(column.point, agent, column.x, axis) for column in self.columns]
         return ChartPanel(
@@ -162,26 +172,36 @@ class Chart:
         return self._is_joined and point.value is not None
 
 
+def chart_over_key(run: StoredRun, key: str) -> Chart:
+    """Hundreds of training steps with a few traces each would show only noise, so they are plotted in ranges."""
+    return Chart(trend_over_key(run, key, most_numbers=_MAX_NUMBERS))
+
+
 def report_charts(store: Store, run: StoredRun) -> list[Chart]:
     """The charts of a report, for the macro `section`: over the runs of this one's name, and over its likeliest keys.
 
     `run` is as `Store.load` gives it, with its reviews.
     """
-    trends = [trend_over_key(run, key) for key in _keys_worth_a_chart(run)]
+    charts = [chart_over_key(run, key) for key in _keys_worth_a_chart(run)]
     if run.info.name:
-        trends.insert(0, trend_over_runs(store, run.info))
-    return [Chart(trend) for trend in trends]
+        charts.insert(0, Chart(trend_over_runs(store, run.info)))
+    return charts
 
 
 def _keys_worth_a_chart(run: StoredRun) -> list[str]:
     """A report's reader cannot ask for a key. So it has the training step, the model, and others with few values."""
-    sizes = {key: len(values) for key, values in values_by_key(run.traces).items() if len(values) > 1}
+    values = values_by_key(run.traces)
+    sizes = {key: len(texts) for key, texts in values.items() if len(texts) > 1}
     first = [key for key in sizes if _TRAINING_KEY.fullmatch(key) or key == MODEL_KEY]
-    keys = [key for key in first if sizes[key] <= _MAX_STEPS_IN_REPORT]
+    keys = [key for key in first if sizes[key] <= _MAX_TEXTS_IN_REPORT or _are_numbers(values[key])]
     # A key that differs for nearly every trace, such as an id, makes no groups.
     most_values = min(_MAX_OTHER_VALUES_IN_REPORT, len(run.traces) // 2)
     keys += [key for key in sizes if key not in first and sizes[key] <= most_values]
     return keys[:_MAX_KEYS_IN_REPORT]
+
+
+def _are_numbers(texts: Iterable[str]) -> bool:
+    return all(as_number(text) is not None for text in texts)
 
 
 def _reported_mark(point: TrendPoint, x: float, axis: _ValueAxis) -> ChartMark | None:
@@ -196,7 +216,9 @@ def _corrected_mark(point: TrendPoint, x: float, axis: _ValueAxis) -> ChartMark 
     interval = axis.span(*point.corrected_interval)
     if point.corrected.low == point.corrected.high:
         return ChartMark(x, axis.y(point.corrected.low), interval, unknown=None)
-    return ChartMark(x, None, interval, axis.span(*point.corrected))
+    unknown = axis.span(*point.corrected)
+    y = round(unknown.top + unknown.height / 2, 2) if unknown.height <= _NARROW_RANGE else None
+    return ChartMark(x, y, interval, unknown)
 
 
 def _rate_mark(point: TrendPoint, agent: str, x: float, axis: _ValueAxis) -> ChartMark | None:
@@ -207,10 +229,7 @@ def _rate_mark(point: TrendPoint, agent: str, x: float, axis: _ValueAxis) -> Cha
     if rate.unjudged:
         total = rate.judged + rate.unjudged
         unknown = axis.span(rate.flagged / total, (rate.flagged + rate.unjudged) / total)
-    # A dot at the rate of a judged few would draw the eye from the many that nobody judged.
-    y = None
-    if rate.rate is not None and rate.judged >= rate.unjudged:
-        y = axis.y(rate.rate)
+    y = None if rate.rate is None else axis.y(rate.rate)
     return ChartMark(x, y, axis.span(*rate.interval), unknown)
 
 
@@ -220,7 +239,7 @@ def _numbers_of(trend: Trend) -> list[float] | None:
     for point in trend.points:
         if point.value is None:
             continue
-        number = as_number(point.label)
+        number = as_number(as_text(point.value))
         if number is None:
             return None
         numbers.append(number)

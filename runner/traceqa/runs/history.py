@@ -1,9 +1,11 @@
 """The trend over the stored runs that share a name."""
 
+from collections import defaultdict
 from collections.abc import Sequence
 
 from traceqa.core.errors import SetupError
-from traceqa.core.records import RunInfo
+from traceqa.core.records import RunInfo, StoredRun
+from traceqa.core.result import JUDGED
 from traceqa.core.text import count
 from traceqa.insights.trend import Trend, point_of_run
 from traceqa.store.store import Store
@@ -20,11 +22,21 @@ def trend_over_runs(store: Store, run: RunInfo, last: int = DEFAULT_RUNS) -> Tre
     notes = []
     if len(shown) < len(history):
         notes.append(f"These are the last {len(shown):,} of {len(history):,} runs.")
+    points = []
+    judges: dict[str, set[tuple[str, str | None]]] = defaultdict(set)
+    for each in shown:
+        loaded = store.load_outcomes(each)
+        points.append(point_of_run(loaded))
+        for agent, judge in _judges(loaded).items():
+            judges[agent].add(judge)
     notes += _why_not_alike(shown)
+    changed = [agent for agent, seen in judges.items() if len(seen) > 1]
+    if changed:
+        notes.append(f"The analyst's model or the agent's version differs between runs for: {', '.join(changed)}.")
     title = f"Runs named {run.name}" if run.name else "Runs with no name"
     if run.taskset:
         title = f"The taskset {run.taskset}"
-    return Trend(title, None, [point_of_run(store.load(each)) for each in shown], notes)
+    return Trend(title, None, points, notes)
 
 
 def _runs_up_to(store: Store, run: RunInfo) -> list[RunInfo]:
@@ -39,6 +51,12 @@ def _runs_up_to(store: Store, run: RunInfo) -> list[RunInfo]:
     return [*earlier, run]
 
 
+def _judges(run: StoredRun) -> dict[str, tuple[str, str | None]]:
+    """The model and the version of each agent that has a verdict."""
+    versions = {analysis.agent: analysis.agent_version for analysis in run.analyses if analysis.outcome in JUDGED}
+    return {agent.name: (agent.model, versions[agent.name]) for agent in run.info.agents if agent.name in versions}
+
+
 def _why_not_alike(runs: Sequence[RunInfo]) -> list[str]:
     """What else, besides the evaluated model, may have moved the figures."""
     notes = []
@@ -47,14 +65,6 @@ def _why_not_alike(runs: Sequence[RunInfo]) -> list[str]:
     narrowed = sum(bool(run.filters) for run in runs)
     if narrowed:
         notes.append(f"Filters left traces out of {count(narrowed, 'run')}.")
-    models: dict[str, str] = {}
-    changed: dict[str, None] = {}
-    for run in runs:
-        for agent in run.agents:
-            if models.setdefault(agent.name, agent.model) != agent.model:
-                changed[agent.name] = None
-    if changed:
-        notes.append(f"The analyst's model was not the same in every run for: {', '.join(changed)}.")
     if len({frozenset(agent.name for agent in run.agents) for run in runs if run.agents}) > 1:
         notes.append("The runs did not all have the same agents, and each score is corrected only by its own run's.")
     return notes

@@ -15,6 +15,12 @@ from traceqa.core.trace import Grading, Trace
 RUNNABLE = f"""(state = 'idle' OR (state = 'done' AND outcome IN {UNJUDGED}
     AND reuse_key IS NULL AND json_extract(record, '$.model') IS NOT NULL))"""
 
+# A result's record, cut down to what the score and the reviews need of it. They read a finding's verdict or claim.
+OUTCOME_RECORD = """CASE WHEN outcome IN ('flagged', 'inconclusive') THEN record ELSE json_object(
+    'analysis_id', analysis_id, 'run_id', run_id, 'agent', agent, 'trace_id', trace_id, 'task_id', task_id,
+    'outcome', outcome, 'reason', json_extract(record, '$.reason'), 'reward', json_extract(record, '$.reward'),
+    'query', json_extract(record, '$.query'), 'agent_version', json_extract(record, '$.agent_version')) END"""
+
 
 def trace_subject(trace_id: str) -> str:
     return f"trace {trace_id}"

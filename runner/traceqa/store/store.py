@@ -120,6 +120,13 @@ class Store(StoreFolder):
         traces = self.traces(run.run_id)
         return StoredRun(run, analyses, traces, self.reviews.holding(analyses, traces))
 
+    def load_outcomes(self, run: RunInfo) -> StoredRun:
+        """Like `load`, but quicker, for counting over many runs. Only a finding has more than its outcome."""
+        sql = f"SELECT {rows.OUTCOME_RECORD} FROM analyses WHERE run_id = ? AND purpose = 'result' ORDER BY rowid"
+        analyses = [Analysis.model_validate_json(record) for record in self._database.column(sql, run.run_id)]
+        traces = self.traces(run.run_id)
+        return StoredRun(run, analyses, traces, self.reviews.holding(analyses, traces))
+
     def spend(self, run_id: str, cost_usd: float | None) -> None:
         """Spending is counted apart from the analyses, because those can be replaced or deleted."""
         self._database.query("UPDATE runs SET spent_usd = spent_usd + ? WHERE run_id = ?", cost_usd, run_id)

@@ -7,7 +7,7 @@ from fastapi.responses import HTMLResponse
 
 from traceqa.insights.grouping import values_by_key
 from traceqa.insights.trend import trend_over_key
-from traceqa.report.chart import Chart
+from traceqa.report.chart import Chart, chart_over_key
 from traceqa.runs.history import DEFAULT_RUNS, trend_over_runs
 from traceqa.web.state import App
 
@@ -17,6 +17,12 @@ router = APIRouter()
 @router.get("/runs/{name}/trend")
 def trend(app: App, name: str, by: str = "", last: Annotated[int, Query(ge=1)] = DEFAULT_RUNS) -> HTMLResponse:
     run = app.run(name)
-    found = trend_over_key(app.store.load(run), by) if by else trend_over_runs(app.store, run, last)
+    if by:
+        stored = app.store.load_outcomes(run)
+        chart = chart_over_key(stored, by)
+        figures = trend_over_key(stored, by)  # The table has every value, even where the chart has ranges.
+    else:
+        figures = trend_over_runs(app.store, run, last)
+        chart = Chart(figures)
     keys = values_by_key(app.store.traces(run.run_id))
-    return app.page("trend", run, chart=Chart(found), keys=keys, by=by, last=last)
+    return app.page("trend", run, chart=chart, figures=figures, keys=keys, by=by, last=last)
