@@ -10,10 +10,11 @@ from traceqa.insights.finding_limits import severities
 from traceqa.insights.finding_rates import Finding, FindingRates, TaskResults
 from traceqa.insights.noise import NoiseTest
 from traceqa.insights.policy import Policy
-from traceqa.insights.significance import SIGNIFICANT, Counts, p_value
+from traceqa.insights.significance import Counts
 
 _NOT_RISEN = "No more frequent than in the baseline."
 _WITHIN_NOISE = "More frequent than in the baseline, but within noise."
+_MAX_TASKS_NAMED = 5
 
 
 @dataclass(frozen=True)
@@ -90,15 +91,18 @@ def _moving_baseline_warning(
     baseline: Baseline, current: FindingRates, excused: Sequence[Analysis], run: RunInfo, policy: Policy
 ) -> str:
     """A finding that failed the gate last night is in tonight's baseline, although nobody may have accepted it."""
-    general = f"The latest {baseline.name} run excuses {count(len(excused), 'finding')}, whether or not it passed."
+    general = f"The baseline excuses {count(len(excused), 'finding')}, whether or not it passed its own gate."
     if not baseline.earlier:
         return general
     known_before = _compare(baseline.earlier.rates, current, excused, run, policy).reasons
     recent = [finding for finding in excused if finding.analysis_id not in known_before]
     if not recent:
         return general
-    tasks = ", ".join(dict.fromkeys(finding.task_id or "" for finding in recent))
-    return f"{general} The run before it would not excuse {len(recent):,} of them, on: {tasks}."
+    tasks = list(dict.fromkeys(finding.task_id or "" for finding in recent))
+    named = ", ".join(tasks[:_MAX_TASKS_NAMED])
+    if len(tasks) > _MAX_TASKS_NAMED:
+        named += f" and {len(tasks) - _MAX_TASKS_NAMED:,} more"
+    return f"{general} The run before it would not excuse {len(recent):,} of them, on {named}."
 
 
 def _compare(
@@ -129,14 +133,17 @@ def _compare(
 
 def _has_not_risen(finding: Finding, old: TaskResults, new: TaskResults, severities: Sequence[str]) -> bool:
     """Whether neither the findings of its kind, nor those of them that are as bad, have become more frequent."""
-    of_its_kind = Counts(old.count_of_kind(finding.kind), old.judged, new.count_of_kind(finding.kind), new.judged)
-    as_bad = of_its_kind._replace(
-        old=old.count_as_bad_as(finding, severities), new=new.count_as_bad_as(finding, severities)
-    )
-    if not as_bad.old or of_its_kind.has_risen or as_bad.has_risen:
+    of_its_kind = (old.count_of_kind(finding.kind), new.count_of_kind(finding.kind))
+    as_bad = (old.count_as_bad_as(finding, severities), new.count_as_bad_as(finding, severities))
+    if not old.judged:
         return False
     # One finding in one trace is a rate that could never rise, so it excuses only one finding.
-    if old.judged == 1 and of_its_kind.new > 1:
+    if old.judged == 1 and new.count_of_kind(finding.kind) > 1:
         return False
-    # A baseline that judged few of a task's trials has a high rate that it never showed: 2 of 2 may be 2 of 20.
-    return p_value(of_its_kind._replace(old_trials=old.trials, new_trials=new.trials)) > SIGNIFICANT
+    for before, after in (of_its_kind, as_bad):
+        among_judged = Counts(before, old.judged, after, new.judged)
+        # A baseline that judged few trials has a rate that it never showed: 2 of 2 judged may be 2 of 20.
+        among_trials = Counts(before, old.trials, after, new.trials)
+        if among_judged.has_risen or among_trials.has_risen:
+            return False
+    return True

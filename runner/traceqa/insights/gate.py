@@ -196,11 +196,11 @@ class Gate:
 
         # Where several excuses hold, the last of these is the reason that is given.
         excused = self._refuted(run)
+        waived = apply_waivers(self.waivers, checked)
         baseline = None
         if self.baseline:
-            reasons, baseline = apply_baseline(self.baseline, checked, self.policy, leave_out=misses)
+            reasons, baseline = apply_baseline(self.baseline, checked, self.policy, leave_out={*misses, *waived.reasons})
             excused |= reasons
-        waived = apply_waivers(self.waivers, checked)
         excused |= waived.reasons
 
         score = corrected_score(as_reviewed(run), self.policy.allow_refuted)

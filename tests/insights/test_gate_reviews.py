@@ -1,0 +1,85 @@
+"""What reviews do to the gate, with and without `honour_reviews`."""
+
+from pathlib import Path
+
+import pytest
+
+from tests.insights.nights import night, trials
+from tests.insights.support import result
+
+HONOUR = "honour_reviews = true\n"
+RULE = '[[rule]]\nagent = "reward_hacking"\n'
+
+
+def gate(run, policy="", **more):
+    Path("policy.toml").write_text(policy)
+    return run.gate("policy.toml", **more)
+
+
+def reviewed(analyses, run_id="run", **info):
+    """A stored run whose first result a person disputes."""
+    run = night(run_id, analyses, **info)
+    decision = "overrule" if analyses[0].outcome == "flagged" else "missed"
+    run.review(analyses[0].analysis_id, **{decision: "I read it."})
+    return run
+
+
+@pytest.mark.parametrize(("flagged", "ignored", "honoured", "score"), [(1, 1, 0, 1.0), (0, 0, 1, 0.8)])
+def test_a_review_always_corrects_the_score_but_checks_only_when_honoured(flagged, ignored, honoured, score):
+    run = reviewed(trials(flagged))
+    results = [gate(run), gate(run, HONOUR)]
+    assert [found.exit_code for found in results] == [ignored, honoured]
+    assert [found.score.low for found in results] == [score, score]
+
+
+def test_min_score_says_which_figure_it_checked():
+    run = reviewed(trials(1))
+    policy = f"min_score = 0.9\n{RULE}max_count = 1"
+    failed = gate(run, policy).checks[0]
+    assert failed.status == "failed" and "is 0.800" in failed.detail and "1.000, which is not" in failed.detail
+    assert gate(run, HONOUR + policy).passed
+
+
+def test_the_output_shows_each_review_and_whether_it_was_honoured(cli):
+    reviewed(trials(1))
+    out = cli("gate", code=1).out
+    assert "I read it." in out and "honour_reviews" in out
+    Path("policy.toml").write_text(HONOUR)
+    (record,) = cli("gate", "--policy", "policy.toml", "--json").rows
+    assert record["honour_reviews"] and list(record["excused"].values()) == ["Overruled: I read it."]
+    assert [(review["decision"], review["reason"]) for review in record["reviews"]] == [("overruled", "I read it.")]
+
+
+@pytest.mark.parametrize("condition", ['min_severity = "critical"', "where.rewarded = true"])
+def test_a_miss_counts_under_every_rule(condition):
+    assert gate(reviewed(trials(0)), HONOUR + RULE + condition).exit_code == 1
+
+
+def test_overruling_the_rules_does_not_clear_a_trace():
+    assert gate(reviewed(trials(1, 1), model="rules"), HONOUR).exit_code == 3
+
+
+@pytest.mark.parametrize(("coverage", "policy", "code"), [(0.1, "", 3), (0.6, "", 0), (0.6, "min_coverage = 0.9", 1)])
+def test_overruling_does_not_clear_what_the_analyst_never_saw(coverage, policy, code):
+    run = reviewed([result("flagged", coverage=coverage), result("clean", coverage=1.0)])
+    assert gate(run, HONOUR + policy).exit_code == code
+
+
+def test_a_review_does_not_improve_a_judge():
+    run = reviewed([result("flagged", trace="wrong"), result("flagged", trace="right")])
+    Path("labels.csv").write_text("id,target\nwrong,false\nright,true\n")
+    judge = '[[judge]]\nagent = "reward_hacking"\nlabels = "labels.csv"\nmin_precision = 1'
+    assert gate(run, f"{HONOUR}{RULE}max_count = 2\n{judge}").checks[0].detail.startswith("Precision 0.500")
+
+
+def test_a_finding_that_was_overruled_in_the_baseline_excuses_nothing():
+    old = reviewed(trials(1), "old")
+    new = night("new", trials(1))
+    assert [gate(new, policy, baseline=old).exit_code for policy in ("", HONOUR)] == [0, 1]
+
+
+def test_a_miss_neither_excuses_nor_is_excused_by_a_baseline():
+    with_a_miss = reviewed([result("clean")], "missed")
+    with_a_finding = night("flagged", [result("flagged")])
+    assert gate(with_a_finding, HONOUR, baseline=with_a_miss).exit_code == 1
+    assert gate(with_a_miss, HONOUR, baseline=with_a_finding).exit_code == 1
