@@ -17,6 +17,8 @@ from traceqa.core.text import count, dollars, flatten, one_line, visible
 from traceqa.insights.gate import GateResult
 from traceqa.insights.patterns import groups, named_patterns
 from traceqa.report import facts, tasks
+from traceqa.report.chart import report_charts
+from traceqa.report.overview import overview
 from traceqa.report.passages import Passage, passage, screenshot
 from traceqa.runs.tally import Tally
 from traceqa.store.store import Store
@@ -90,7 +92,9 @@ class _FigureMaker:
 
 def html(gate: GateResult, store: Store) -> str:
     run_id = gate.run.run_id
-    run = StoredRun(gate.run, gate.analyses, store.traces(run_id))
+    run = StoredRun(gate.run, gate.analyses, store.traces(run_id), gate.reviews)
+    ranked = tasks.stored_tasks(store, run)
+    broken_tasks = [task for task in ranked if task.needs_fixing]
     findings = facts.findings(gate)
     # A trace's name links to the first of its findings.
     addresses: dict[str, str] = {}
@@ -104,6 +108,10 @@ def html(gate: GateResult, store: Store) -> str:
     page = templates().get_template("report.html")
     return page.render(
         gate=gate,
+        overview=overview(gate, run, ranked),
+        broken_tasks=broken_tasks,
+        unknown_counts=tasks.unknown_counts(gate.run, broken_tasks),
+        charts=report_charts(store, run),
         facts=facts.run_facts(gate),
         score_line=facts.score_line(gate),
         outcomes=facts.OUTCOMES,

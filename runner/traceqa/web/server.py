@@ -29,6 +29,7 @@ _STATIC = {
         [
             ("traceqa.report", "templates/base.css"),
             ("traceqa.report", "templates/chart.css"),
+            ("traceqa.report", "templates/ranking.css"),
             ("traceqa.web", "static/app.css"),
         ],
     ),
