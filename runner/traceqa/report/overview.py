@@ -11,7 +11,7 @@ from traceqa.core.text import count, one_line
 from traceqa.insights.checks import Check
 from traceqa.insights.gate import GateResult
 from traceqa.insights.score import Score, correcting_agents
-from traceqa.insights.score_changes import REVIEWS, ScoreChange, contradicted_trials, reported_score, score_changes
+from traceqa.insights.score_changes import REVIEWS, ScoreBreakdown, ScoreChange, score_breakdown
 from traceqa.insights.tasks import TaskSummary
 from traceqa.models.properties import properties_of
 from traceqa.report.tasks import tasks_headline
@@ -89,18 +89,18 @@ class Overview:
 
 def overview(gate: GateResult, run: StoredRun, ranked: Sequence[TaskSummary]) -> Overview:
     """`run` is as the analysts left it, with its reviews beside it."""
-    reported = reported_score(run)
+    breakdown = score_breakdown(run)
     reasons: Counter[str] = Counter()
     for task in ranked:
         reasons.update(task.unjudged_reasons)
     return Overview(
         why=_explain_status(gate),
-        reported=None if reported is None else f"{reported:.3f}",
-        lines=_score_lines(run, gate.score) if gate.score else [],
+        reported=f"{breakdown.reported:.3f}" if breakdown else None,
+        lines=_score_lines(run, breakdown, gate.score) if breakdown and gate.score else [],
         traces=sum(task.runs for task in ranked),
         unjudged=reasons.total(),
         reasons=_commonest_reasons(reasons, run.info),
-        caveats=_caveats(run, gate.score),
+        caveats=_caveats(run, breakdown, gate.score),
         tasks=[task for task in ranked if task.needs_fixing][:_TASKS_SHOWN],
         tasks_headline=tasks_headline(ranked),
     )
@@ -158,11 +158,11 @@ def _describe_doubt(incomplete: Iterable[Check]) -> str:
     return "one of the checks below could not be made"
 
 
-def _score_lines(run: StoredRun, score: Score) -> list[ScoreLine]:
+def _score_lines(run: StoredRun, breakdown: ScoreBreakdown, score: Score) -> list[ScoreLine]:
     """Each change is the difference of two rounded scores, so that the figures add up exactly as they are shown."""
     lines = []
     before = _rounded(score.reported)
-    for change in score_changes(run, score.reported):
+    for change in breakdown.changes:
         after = _rounded(change.score)
         lines.append(_score_line(run, change, after - before))
         before = after
@@ -211,13 +211,12 @@ def _commonest_reasons(reasons: Counter[str], run: RunInfo) -> list[tuple[str, i
     return listed
 
 
-def _caveats(run: StoredRun, score: Score | None) -> list[str]:
+def _caveats(run: StoredRun, breakdown: ScoreBreakdown | None, score: Score | None) -> list[str]:
     caveats = []
     if score and score.ungraded:
         caveats.append(f"The eval gave no grade to {count(score.ungraded, 'trace')}.")
-    contradicted = contradicted_trials(run)
-    if contradicted:
-        caveats.append(f"The verdicts on {count(contradicted, 'trace')} contradict each other.")
+    if breakdown and breakdown.contradicted:
+        caveats.append(f"The verdicts on {count(breakdown.contradicted, 'trace')} contradict each other.")
     on_tasks = sum(analysis.trace_id is None and analysis.outcome in UNJUDGED for analysis in run.analyses)
     if on_tasks:
         caveats.append(f"{count(on_tasks, 'question')} about a whole task had no answer.")
