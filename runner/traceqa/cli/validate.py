@@ -10,7 +10,10 @@ from traceqa.cli import options as o
 
 def validate(
     context: Context,
-    labels: Annotated[Path, Argument(metavar="LABELS", help="CSV or JSON Lines: id, target and optionally agent.")],
+    labels: Annotated[
+        Path | None,
+        Argument(metavar="LABELS", help="CSV or JSON Lines: id, target and optionally agent. Default: your reviews."),
+    ] = None,
     run: o.RunName = None,
     agent: Annotated[o.Texts, Option("--agent", "-a", metavar="NAME", help="Only this agent.")] = None,
     field: Annotated[str | None, Option(metavar="NAME", help="Compare with this field of the verdict.")] = None,
@@ -18,13 +21,29 @@ def validate(
     store: o.StoreFolder = None,
     json: o.Json = False,
 ) -> None:
-    """Score a run's verdicts against ground truth."""
+    """Score a run's verdicts against ground truth.
+
+    With --agent and no LABELS, score each version of that agent against the review labels of all runs.
+    """
     from traceqa.cli.output import print_json, say
-    from traceqa.cli.validation_views import print_validation
+    from traceqa.cli.validation_views import print_validation, print_versions
     from traceqa.cli.views import warn_if_unfinished
     from traceqa.insights import validation
     from traceqa.insights.labels import read_labels
+    from traceqa.runs.validating import check_without_labels, validate_on_reviews
     from traceqa.store.store import Store
+
+    if labels is None:
+        check_without_labels(agent or (), run, field, targets)
+        with Store(o.settings_from(context).store) as opened:
+            by_agent = validate_on_reviews(opened, agent or ())
+        for versions in by_agent:
+            if json:
+                for version in versions:
+                    print_json(vars(version))
+            else:
+                print_versions(versions)
+        return
 
     with Store(o.settings_from(context).store) as opened:
         info = opened.run(run)

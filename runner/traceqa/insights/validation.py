@@ -35,7 +35,7 @@ class Validation:
 
 
 @dataclass(frozen=True)
-class _Prediction:
+class Prediction:
     """What a verdict said about one labelled trace, beside what the label says."""
 
     target: bool | str
@@ -107,7 +107,7 @@ def _validate_agent(
             continue
         value = analysis.verdict.get(field) if field else analysis.outcome == "flagged"
         predicted = bool(value) if is_binary else comparable(value)
-        predictions.append(_Prediction(target, predicted, analysis.verdict["confidence"]))
+        predictions.append(Prediction(target, predicted, analysis.verdict["confidence"]))
         if predicted != target:
             validation.disagreements.append(
                 {"id": label.id, "target": target, "verdict": predicted, "analysis_id": analysis.analysis_id}
@@ -115,13 +115,13 @@ def _validate_agent(
 
     validation.accuracy = _share(len(predictions) - len(validation.disagreements), len(predictions))
     if is_binary:
-        _add_binary_metrics(validation, predictions, positives=sum(label.truth for label in matched))
+        add_binary_metrics(validation, predictions, positives=sum(label.truth for label in matched))
     else:
         validation.by_class = _accuracy_by_class(predictions)
     return validation
 
 
-def _add_binary_metrics(validation: Validation, predictions: Sequence[_Prediction], positives: int) -> None:
+def add_binary_metrics(validation: Validation, predictions: Sequence[Prediction], positives: int) -> None:
     """`positives` is the number of true labels, including those of unjudged traces."""
     confusion = Counter((prediction.target, prediction.predicted) for prediction in predictions)
     validation.tp = confusion[True, True]
@@ -135,7 +135,7 @@ def _add_binary_metrics(validation: Validation, predictions: Sequence[_Predictio
     validation.auc = _area_under_curve(predictions)
 
 
-def _area_under_curve(predictions: Sequence[_Prediction]) -> float | None:
+def _area_under_curve(predictions: Sequence[Prediction]) -> float | None:
     """The share of pairs of a positive and a negative in which the positive ranks higher. A tie counts as half."""
     positives = [_probability_of_true(prediction) for prediction in predictions if prediction.target]
     negatives = sorted(_probability_of_true(prediction) for prediction in predictions if not prediction.target)
@@ -147,12 +147,12 @@ def _area_under_curve(predictions: Sequence[_Prediction]) -> float | None:
     return _share(wins, len(positives) * len(negatives))
 
 
-def _probability_of_true(prediction: _Prediction) -> float:
+def _probability_of_true(prediction: Prediction) -> float:
     probability = prediction.confidence if prediction.predicted else 1 - prediction.confidence
     return round(probability, 9)  # Floating-point error must not break a tie.
 
 
-def _accuracy_by_class(predictions: Sequence[_Prediction]) -> dict[str, dict[str, float]]:
+def _accuracy_by_class(predictions: Sequence[Prediction]) -> dict[str, dict[str, float]]:
     totals = Counter(str(prediction.target) for prediction in predictions)
     right = Counter(str(prediction.target) for prediction in predictions if prediction.predicted == prediction.target)
     return {

@@ -10,6 +10,7 @@ from traceqa.agents.agent import Agent
 from traceqa.agents.builtin import BUILTIN
 from traceqa.agents.catalog import catalog, choose, described
 from traceqa.core.errors import SetupError
+from traceqa.core.history import AgentVersion
 from traceqa.core.settings import DataNames, Settings
 from traceqa.core.text import digest, visible
 from traceqa.store.store import Store
@@ -33,10 +34,13 @@ class AgentLibrary:
 
     def __init__(self, store: Store, settings: Settings, loaded: Sequence[str | Agent]) -> None:
         self._store = store
+        self._settings = settings
         self._fixed = dict(catalog(settings))
         if loaded:
             self._fixed.update({agent.name: agent for agent in choose(loaded, settings)})
-        self.made = {name: _plain_agent(name, spec) for name, spec in store.agents.specs().items()}
+        self.made: dict[str, Agent] = {}
+        for name, spec in store.agents.specs().items():
+            self._define(name, spec)
 
     @property
     def agents(self) -> dict[str, Agent]:
@@ -50,7 +54,10 @@ class AgentLibrary:
             raise SetupError(f"The agent {column.agent!r} is not loaded. Start the server with its --agent.")
         if agent is BUILTIN["ask"] and not column.query:
             raise SetupError("Write the question first.")
-        return replace(agent, name=column.name, query=column.query or agent.query, data=column.data or agent.data)
+        data = column.data or agent.data
+        if data and set(data) >= set(self._settings.data):
+            data = None  # It withholds nothing, so the column has the version of its agent.
+        return replace(agent, name=column.name, query=column.query or agent.query, data=data)
 
     def question(self, query: str) -> Agent:
         """The agent for a one-off question. Its name starts with `_`, so that it cannot be that of a column."""
@@ -59,8 +66,26 @@ class AgentLibrary:
     def make(self, name: str, spec: dict[str, Any]) -> None:
         if name in self.agents or name.startswith("_"):
             raise SetupError(f"The name {name!r} is taken. Choose another.")
-        self.made[name] = _plain_agent(name, spec)
+        self._define(name, spec)
         self._store.agents.save(name, spec)
+
+    def spec(self, name: str) -> dict[str, Any] | None:
+        """The table that defines an agent from the agents page. None for any other agent."""
+        spec = self._store.agents.specs().get(name)
+        return _plain_spec(spec) if spec and name not in self._fixed else None
+
+    def edit(self, name: str, spec: dict[str, Any]) -> None:
+        """The tasksets must then plan its columns again."""
+        if not self.spec(name):
+            raise SetupError(f"Only an agent that was made in the web app can be edited, and {name!r} is not one.")
+        self._define(name, spec)
+        self._store.agents.save(name, spec)
+
+    def earlier_spec(self, name: str, version: str) -> dict[str, Any]:
+        for earlier in self._store.history.versions(name):
+            if earlier.version == version and earlier.spec:
+                return earlier.spec
+        raise SetupError(f"The agent {name!r} has no version {version!r} that was made in the web app.")
 
     def remove(self, name: str) -> None:
         if self._store.columns.any_uses(name):
@@ -68,6 +93,12 @@ class AgentLibrary:
         self._store.agents.delete(name)
         self.made.pop(name, None)
 
+    def _define(self, name: str, spec: dict[str, Any]) -> None:
+        plain = _plain_spec(spec)
+        agent = described(name, plain)
+        self._store.history.save_version(name, AgentVersion(agent.version, agent.definition, plain))
+        self.made[name] = agent
 
-def _plain_agent(name: str, spec: dict[str, Any]) -> Agent:
-    return described(name, {key: spec[key] for key in _PLAIN_KEYS if spec.get(key)})
+
+def _plain_spec(spec: dict[str, Any]) -> dict[str, Any]:
+    return {key: spec[key] for key in _PLAIN_KEYS if spec.get(key)}

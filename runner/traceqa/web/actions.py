@@ -7,13 +7,14 @@ from fastapi import APIRouter
 from pydantic import BaseModel
 
 from traceqa.agents.builtin import STANDARD
+from traceqa.agents.field_lines import parse_field_lines
 from traceqa.core.errors import SetupError
 from traceqa.core.text import count, dollars, visible
 from traceqa.core.trace import Data
 from traceqa.runs.forecast import total_cost
 from traceqa.runs.library import Column
 from traceqa.runs.taskset import CellSelection
-from traceqa.web.state import App
+from traceqa.web.state import App, AppState
 
 router = APIRouter()
 
@@ -56,14 +57,31 @@ class QuestionForm(_Form):
     query: str
 
 
-class AgentForm(_Form):
-    """An agent to create."""
+class VersionForm(_Form):
+    """A version of an agent."""
 
-    name: str
+    version: str
+
+
+class DefinitionForm(_Form):
+    """What defines an agent."""
+
     prompt: str
     fields: str = ""
     flag: str = ""
     model: str = ""
+
+    def spec(self) -> dict[str, Any]:
+        if not self.prompt:
+            raise SetupError("Write the prompt first.")
+        fields = parse_field_lines(visible(self.fields))
+        return {"prompt": visible(self.prompt), "fields": fields, "flag": self.flag, "model": self.model}
+
+
+class AgentForm(DefinitionForm):
+    """An agent to create."""
+
+    name: str
 
 
 @router.post("/runs/{name}/columns")
@@ -137,29 +155,24 @@ def ask(app: App, name: str, form: QuestionForm) -> None:
 
 @router.post("/agents")
 def make_agent(app: App, form: AgentForm) -> None:
-    if not form.prompt:
-        raise SetupError("Write the prompt first.")
-    fields = _parse_fields(form.fields)
-    spec = {"prompt": visible(form.prompt), "fields": fields, "flag": form.flag, "model": form.model}
-    app.library.make(form.name, spec)
+    app.library.make(form.name, form.spec())
 
 
-def _parse_fields(text: str) -> dict[str, str | list[str]]:
-    """Each line is `name: type`, or `name: one | two` for a choice. With no type, the field is text."""
-    fields: dict[str, str | list[str]] = {}
-    for line in text.splitlines():
-        if not line.strip():
-            continue
-        name, _, kind = line.partition(":")
-        name = name.strip()
-        if name in fields:
-            raise SetupError(f"The field {name!r} is there twice.")
-        choices = [choice.strip() for choice in re.split("[|,]", kind)]
-        if len(choices) > 1:
-            fields[name] = choices
-        else:
-            fields[name] = kind.strip() or "str"
-    return fields
+@router.post("/agents/{name}/edit")
+def edit_agent(app: App, name: str, form: DefinitionForm) -> None:
+    _redefine(app, name, form.spec())
+
+
+@router.post("/agents/{name}/restore")
+def restore_agent(app: App, name: str, form: VersionForm) -> None:
+    _redefine(app, name, app.library.earlier_spec(name, form.version))
+
+
+def _redefine(app: AppState, name: str, spec: dict[str, Any]) -> None:
+    app.library.edit(name, spec)
+    # Every taskset counts as running before any is waited for, so that no gate passes on the old verdicts.
+    for planning in [taskset.plan_edited_agent(name) for taskset in app.tasksets.values()]:
+        planning.result()
 
 
 @router.post("/agents/remove")

@@ -36,7 +36,8 @@ def home(app: App) -> HTMLResponse:
 
 @router.get("/agents")
 def agents(app: App) -> HTMLResponse:
-    return app.page("agents", builtin=BUILTIN)
+    not_loaded = set(app.store.history.base_agents().values()) - app.library.agents.keys()
+    return app.page("agents", builtin=BUILTIN, not_loaded=sorted(not_loaded))
 
 
 @router.get("/runs/{name}")

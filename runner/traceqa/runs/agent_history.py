@@ -1,0 +1,69 @@
+"""Gathering one agent's versions, verdicts and labels from all the runs of a store."""
+
+from collections.abc import Iterable
+from dataclasses import replace
+
+from traceqa.agents.builtin import BUILTIN
+from traceqa.core.errors import SetupError
+from traceqa.core.history import AgentHistory, ContentLabel, Place
+from traceqa.runs.stored_traces import hold_the_same_trace
+from traceqa.store.history import BY_WORKSPACE
+from traceqa.store.store import Store
+
+
+def load_history(store: Store, name: str, defined: Iterable[str] = ()) -> AgentHistory:
+    """`name` is that of an agent, or of a column that uses it. `defined` names agents that may never have run."""
+    base_agents = store.history.base_agents()
+    known = {*BUILTIN, *defined, *store.agents.specs(), *base_agents.values()}
+    agent = _agent_named(name, known, base_agents)
+    uses = [use for use, base_agent in base_agents.items() if base_agent == agent]
+    results = store.history.results(agent, uses)
+    labels = _labels(store, agent, uses)
+
+    # Only what is labelled is looked up, since that reads workspaces.
+    digests = _digests_of_old_traces(store, {label.place.trace_id for label in labels})
+    if digests:
+        results = [replace(result, content=digests.get(result.content, result.content)) for result in results]
+        labels = [replace(label, content=digests.get(label.content, label.content)) for label in labels]
+    return AgentHistory(agent, store.history.versions(agent), results, labels)
+
+
+def _agent_named(name: str, known: set[str], base_agents: dict[tuple[str, str], str]) -> str:
+    for spelling in (name, name.lower().replace("-", "_")):
+        if spelling in known:
+            return spelling
+    behind_columns = {agent for (_, column), agent in base_agents.items() if column == name}
+    if len(behind_columns) != 1:
+        raise SetupError(f"The store has no agent named {name!r}. The agents are: {', '.join(sorted(known))}.")
+    return behind_columns.pop()
+
+
+def _labels(store: Store, agent: str, uses: list[tuple[str, str]]) -> list[ContentLabel]:
+    """A review with a reason comes after any label without one."""
+    names = {agent, *(name for _, name in uses)}
+    labels = store.history.earlier_labels(agent)
+    for name in sorted(names):
+        own_labels = [label for label in store.reviews.labels(agent=name) if (label.run_id, name) in uses]
+        labels += [store.history.with_content(label) for label in own_labels]
+    # A review may be of a task, or of content that no run holds. Only the latest of each content counts.
+    reviewed = {}
+    for review in sorted(store.reviews.all(), key=lambda review: review.reviewed):
+        if review.agent in names and review.decision != "withdrawn":
+            place = Place(None, review.trace_id, review.task_id)
+            reviewed[review.content_digest] = ContentLabel(review.content_digest, place, review.decision == "missed")
+    return [*labels, *reviewed.values()]
+
+
+def _digests_of_old_traces(store: Store, trace_ids: set[str | None]) -> dict[str, str]:
+    """For a trace that was stored without a digest, that of the same trace in a later run."""
+    digests = {}
+    for trace_id in filter(None, trace_ids):
+        workspaces = store.history.workspaces_by_content(trace_id)
+        old = [content for content in workspaces if content.startswith(BY_WORKSPACE)]
+        new = [content for content in workspaces if content not in old]
+        for content in old:
+            for digest in new:
+                files = store.files(workspaces[digest])
+                if files.is_dir() and hold_the_same_trace(store.files(workspaces[content]), files):
+                    digests[content] = digest
+    return digests
