@@ -30,6 +30,7 @@ __all__ = [
     "replay_traces",
     "run",
     "trend",
+    "validate",
 ]  # fmt: skip
 
 # A reader needs only these, so it does not wait for the rest of the API to be imported.
@@ -49,6 +50,7 @@ if TYPE_CHECKING:
         replay_traces,
         run,
         trend,
+        validate,
     )
     from traceqa.core.records import Analysis
     from traceqa.core.trace import Call, Step, Trace

@@ -5,7 +5,7 @@ from collections.abc import Generator, Iterable, Iterator, Mapping, Sequence
 from contextlib import closing
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any
+from typing import Any, overload
 
 from traceqa.agents.agent import Agent
 from traceqa.core.records import Analysis
@@ -17,8 +17,12 @@ from traceqa.core.trace import Trace
 from traceqa.insights.baseline_lookup import BaselineLookup
 from traceqa.insights.compare import Comparison
 from traceqa.insights.gate import Gate, GateResult
+from traceqa.insights.labels import read_labels
 from traceqa.insights.tasks import TaskSummary
 from traceqa.insights.trend import TrendPoint, trend_over_key
+from traceqa.insights.validation import Validation
+from traceqa.insights.validation import validate as validate_run
+from traceqa.insights.versions import VersionValidation
 from traceqa.replay.options import TaskOptions
 from traceqa.report.export import flat_row
 from traceqa.report.tasks import stored_tasks
@@ -30,6 +34,7 @@ from traceqa.runs.replays import ReplayBatch
 from traceqa.runs.request import RunRequest
 from traceqa.runs.reviewing import decide, export_file, import_file
 from traceqa.runs.task_checks import check_folder
+from traceqa.runs.validating import check_is_not_an_agent, check_without_labels, validate_on_reviews
 from traceqa.sources.trace_filter import TraceFilter
 from traceqa.sources.where import conditions_from
 from traceqa.store.store import Store
@@ -176,6 +181,46 @@ def trend(name: str | None = None, *, last: int = DEFAULT_RUNS, store: _File | N
     """The score and each agent's rate in the last runs of a name, the oldest first. An id ends them at that run."""
     with Store(load_settings(store=store).store) as opened:
         return trend_over_runs(opened, opened.run(name), last).points
+
+
+@overload
+def validate(*, agent: _Agents, store: _File | None = None) -> list[VersionValidation]: ...
+
+
+@overload
+def validate(
+    labels: _File,
+    run: Run | str | None = None,
+    *,
+    agent: _Agents = (),
+    field: str | None = None,
+    column: str = "target",
+    store: _File | None = None,
+) -> list[Validation]: ...
+
+
+def validate(
+    labels: _File | None = None,
+    run: Run | str | None = None,
+    *,
+    agent: _Agents = (),
+    field: str | None = None,
+    column: str = "target",
+    store: _File | None = None,
+) -> Sequence[Validation]:
+    """Score a run against a file of labels. With no file, score each version of an agent on the review labels."""
+    agents = [agent] if isinstance(agent, str | Agent) else agent
+    names = [item.name if isinstance(item, Agent) else item for item in agents]
+    if isinstance(run, Run):
+        store = run.store
+        run = run.id
+    if labels is None:
+        check_without_labels(names, run, field, column)
+    with Store(load_settings(store=store).store) as opened:
+        if labels is None:
+            return [version for versions in validate_on_reviews(opened, names) for version in versions]
+        check_is_not_an_agent(opened, Path(labels))
+        return validate_run(opened.load(opened.run(run)), read_labels(Path(labels), column), field, names)
 
 
 def export_reviews(file: _File, *, store: _File | None = None) -> list[Review]:

@@ -30,7 +30,7 @@ def validate(
     from traceqa.cli.views import warn_if_unfinished
     from traceqa.insights import validation
     from traceqa.insights.labels import read_labels
-    from traceqa.runs.validating import check_without_labels, validate_on_reviews
+    from traceqa.runs.validating import check_is_not_an_agent, check_without_labels, validate_on_reviews
     from traceqa.store.store import Store
 
     if labels is None:
@@ -46,6 +46,7 @@ def validate(
         return
 
     with Store(o.settings_from(context).store) as opened:
+        check_is_not_an_agent(opened, labels)
         info = opened.run(run)
         warn_if_unfinished(info)
         stored = opened.load(info)

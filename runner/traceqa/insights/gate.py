@@ -199,7 +199,9 @@ class Gate:
         waived = apply_waivers(self.waivers, checked)
         baseline = None
         if self.baseline:
-            reasons, baseline = apply_baseline(self.baseline, checked, self.policy, leave_out={*misses, *waived.reasons})
+            reasons, baseline = apply_baseline(
+                self.baseline, checked, self.policy, leave_out={*misses, *waived.reasons}
+            )
             excused |= reasons
         excused |= waived.reasons
 

@@ -39,16 +39,16 @@ def _agent_named(name: str, known: set[str], base_agents: dict[tuple[str, str], 
 
 
 def _labels(store: Store, agent: str, uses: list[tuple[str, str]]) -> list[ContentLabel]:
-    """A review with a reason comes after any label without one."""
     names = {agent, *(name for _, name in uses)}
     labels = store.history.earlier_labels(agent)
     for name in sorted(names):
         own_labels = [label for label in store.reviews.labels(agent=name) if (label.run_id, name) in uses]
         labels += [store.history.with_content(label) for label in own_labels]
-    # A review may be of a task, or of content that no run holds. Only the latest of each content counts.
+    # A review may be of content that no run holds. Only the latest of each such content counts.
+    labelled = {label.content for label in labels}
     reviewed = {}
     for review in sorted(store.reviews.all(), key=lambda review: review.reviewed):
-        if review.agent in names and review.decision != "withdrawn":
+        if review.agent in names and review.decision != "withdrawn" and review.content_digest not in labelled:
             place = Place(None, review.trace_id, review.task_id)
             reviewed[review.content_digest] = ContentLabel(review.content_digest, place, review.decision == "missed")
     return [*labels, *reviewed.values()]

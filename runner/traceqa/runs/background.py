@@ -1,7 +1,7 @@
 """Analyses that run while nobody waits for them, as those of the web app do."""
 
 import threading
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from functools import partial
 
@@ -30,14 +30,27 @@ class BackgroundWork:
     def planner(self, run_id: str) -> Planner:
         return Planner(self.store, self._executor, self.settings, run_id)
 
-    def start(self, run_id: str, agent: Agent, analyses: Sequence[Analysis], is_unattended: bool = False) -> None:
+    def start(
+        self,
+        run_id: str,
+        agent: Agent,
+        analyses: Sequence[Analysis],
+        is_unattended: bool = False,
+        on_analysis: Callable[[Analysis], None] | None = None,
+    ) -> None:
         if not analyses:
             return
+
+        def ended(analysis: Analysis) -> None:
+            self._report_cap(analysis)
+            if on_analysis:
+                on_analysis(analysis)
+
         submission = Submission(
             run_id,
             [agent],
             is_unattended=is_unattended,
-            on_analysis=self._report_cap,
+            on_analysis=ended,
             on_error=partial(self.report, run_id),
         )
         self.problems.pop(run_id, None)

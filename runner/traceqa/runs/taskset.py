@@ -2,7 +2,7 @@
 
 import threading
 from collections.abc import Callable, Iterable, Iterator, Mapping
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import closing, contextmanager
 from dataclasses import dataclass
 from typing import ParamSpec, TypeVar
@@ -107,6 +107,10 @@ class Taskset:
         self._work.scheduler.cancel(self.run.run_id, name)
         self._plan_later(lambda: self._remove_column(name))
 
+    def plan_edited_agent(self, name: str) -> Future[None]:
+        """Make the verdicts of this agent's columns due again, or restore those that its new definition has."""
+        return self._plan_later(lambda: self._refill_columns(name))
+
     def estimate(self, cells: CellSelection) -> list[Forecast]:
         """What `start` would run and cost."""
         agents = self._selected_agents(cells)
@@ -121,7 +125,7 @@ class Taskset:
 
     def _start(self, cells: CellSelection) -> None:
         for agent in self._selected_agents(cells):
-            self._work.start(self.run.run_id, agent, self._runnable(agent, cells))
+            self._work.start(self.run.run_id, agent, self._runnable(agent, cells), on_analysis=self._restore_if_late)
 
     def _selected_agents(self, cells: CellSelection) -> list[Agent]:
         columns = [column for column in self.columns.values() if cells.column in (None, column.name)]
@@ -133,8 +137,27 @@ class Taskset:
     def _fill_column(self, agent: Agent) -> None:
         self.outdated += self._planner.update_agent(agent, self._stop)
 
+    def _refill_columns(self, agent_name: str) -> None:
+        for column in self.columns.values():
+            if column.agent != agent_name:
+                continue
+            agent = self._library.agent_for(column)
+            edited = describe(agent, self._work.settings, by_name=False)
+            with self._lock:
+                self.run.agents = [edited if info.name == column.name else info for info in self.run.agents]
+            self._planner.update_agent(agent, self._stop, is_edited=True)
+
+    def _restore_if_late(self, analysis: Analysis) -> None:
+        """An agent may be edited and changed back while an analysis runs. Its verdict then belongs in the new cell."""
+        column = self.columns.get(analysis.agent)
+        if self._stop.is_set() or not column or self._store.find_analysis(analysis.analysis_id):
+            return
+        if self._library.agent_for(column).version == analysis.agent_version:
+            self.plan_edited_agent(column.agent)
+
     def _remove_column(self, name: str) -> None:
         with self._lock, self._store.transaction():
+            self._store.history.keep_column(self.run.run_id, name)
             self.columns = {key: column for key, column in self.columns.items() if key != name}
             self.run.agents = [agent for agent in self.run.agents if agent.name != name]
             self._store.columns.delete(self.run.run_id, name)
@@ -144,7 +167,7 @@ class Taskset:
         """Call the function on the planning thread, and wait for it."""
         return self._planning.submit(function, *args, **kwargs).result()
 
-    def _plan_later(self, function: Callable[[], None]) -> None:
+    def _plan_later(self, function: Callable[[], None]) -> Future[None]:
         """Call the function on the planning thread. Until it has ended, the taskset counts as running."""
 
         def call() -> None:
@@ -153,7 +176,7 @@ class Taskset:
             self._update_state(unplanned_changes=-1)
 
         self._update_state(unplanned_changes=+1)
-        self._planning.submit(call)
+        return self._planning.submit(call)
 
     @contextmanager
     def _aborting_on_error(self) -> Iterator[None]:
@@ -242,7 +265,7 @@ class Taskset:
             return
         idle = [analysis for analysis in analyses if analysis.agent == agent.name and analysis.state == "idle"]
         try:
-            self._work.start(self.run.run_id, agent, idle, is_unattended=True)
+            self._work.start(self.run.run_id, agent, idle, is_unattended=True, on_analysis=self._restore_if_late)
         except Exception as error:  # The analyses are planned and stay idle, so the run need not abort.
             self._work.report(self.run.run_id, error)
 

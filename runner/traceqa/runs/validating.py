@@ -17,6 +17,13 @@ def check_without_labels(agents: Sequence[str], run: str | None, field: str | No
         raise SetupError("A run, a field and a column go only with a file of labels. Review labels cover every run.")
 
 
+def check_is_not_an_agent(store: Store, labels: Path) -> None:
+    """The first argument is a file, but an agent's name is easily given there."""
+    name = str(labels)
+    if not labels.exists() and name in store.history.base_agents().values():
+        raise SetupError(f'There is no file {name}. To measure that agent, use -a {name}, or agent="{name}" in Python.')
+
+
 def validate_on_reviews(store: Store, agents: Sequence[str]) -> list[list[VersionValidation]]:
     """The versions of each agent. An agent is given by its name, or by the TOML file that defines it."""
     names = []
