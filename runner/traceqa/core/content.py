@@ -16,7 +16,8 @@ def content_digest(trace: Trace) -> str | None:
     if not trace.was_read:
         return None
     reward = None if trace.reward is None else float(trace.reward)
-    facts = [trace.task_id, trace.status, reward, trace.error, trace.evaluation, trace.metadata]
+    facts: list[Any] = [trace.task_id, trace.status, trace.error, trace.metadata]
+    facts += [reward, trace.grading.candidates, trace.evaluation]
     facts.append([_without_texts(step) for step in trace.steps])
     # Long texts are hashed as they are, which is several times faster than encoding them as JSON first.
     parts: list[str | bytes] = [trace.prompt, trace.file_changes, trace.environment_logs, trace.worker_logs]
