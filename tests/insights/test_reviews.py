@@ -11,7 +11,8 @@ import pytest
 
 import traceqa
 from tests.insights.support import result, run_of
-from tests.support import EXAMPLES, HOSTILE, conversation, read, write
+from tests.sources.formats import WRITERS
+from tests.support import HOSTILE, conversation, read, write
 from traceqa.core.content import content_digest
 from traceqa.core.trace import Step, Trace
 from traceqa.insights.reviews import as_reviewed
@@ -204,11 +205,13 @@ def test_ci_with_a_fresh_store_another_path_and_other_settings_honours_the_revie
     cli("run", write("runner/tuesday.jsonl", record), *options, code=1)
 
 
-def test_the_examples_keep_their_digests_in_another_folder():
-    shutil.copytree(EXAMPLES.parent, "elsewhere")
-    for name in ("traces", "job"):
-        here = [content_digest(trace) for trace in read(EXAMPLES.parent / name)]
-        assert here == [content_digest(trace) for trace in read(f"elsewhere/{name}")]
+@pytest.mark.parametrize("writer", WRITERS, ids=lambda writer: writer.__name__)
+def test_a_trace_keeps_its_digest_in_another_folder(writer):
+    writer(Path("here"))
+    shutil.copytree("here", "far/away")
+    (here,) = read("here")
+    (away,) = read(Path("far/away").absolute())
+    assert content_digest(here) == content_digest(away)
 
 
 def test_the_digest_stays_what_committed_files_of_reviews_hold():
