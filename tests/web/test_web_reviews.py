@@ -5,6 +5,7 @@ from pathlib import Path
 import httpx
 from playwright.sync_api import expect
 
+import traceqa
 from tests.insights.support import result
 from tests.insights.test_reviews import finding, night
 from tests.web.support import serve
@@ -35,6 +36,10 @@ def test_a_reason_turns_a_label_into_a_review_until_it_is_withdrawn(start, page)
     page.get_by_text("Reviews (1), not honoured by the gate").click()
     expect(page.locator("#reviews")).to_contain_text(REASON)
     expect(page.locator(".tiles .card", has_text="Corrected score")).to_contain_text("1.000")
+
+    with page.expect_download() as download:
+        page.get_by_role("link", name="Export reviews").click()
+    assert [review.reason for review in traceqa.import_reviews(download.value.path(), store="ci")] == [REASON]
 
     page.locator("#reviews").get_by_role("link", name="a", exact=True).click()
     page.get_by_role("button", name="Withdraw review").click()

@@ -41,16 +41,19 @@ def _problem(line: str, error: ValidationError) -> str:
     return f"{first['loc'][0]}: {first['msg']}"
 
 
+def reviews_text(reviews: Iterable[Review]) -> str:
+    ordered = sorted(reviews, key=lambda review: (review.task_id or "", review.trace_id or "", review.review_id))
+    return "".join(f"{review.model_dump_json(exclude_none=True)}\n" for review in ordered)
+
+
 def write_reviews(path: Path, reviews: Iterable[Review]) -> None:
     """The file is replaced whole, or not at all."""
-    ordered = sorted(reviews, key=lambda review: (review.task_id or "", review.trace_id or "", review.review_id))
-    text = "".join(f"{review.model_dump_json(exclude_none=True)}\n" for review in ordered)
     target = path.resolve()
     draft = target.with_name(f".{target.name}.{os.getpid()}")
     try:
         target.parent.mkdir(parents=True, exist_ok=True)
         try:
-            draft.write_text(text, encoding="utf-8")
+            draft.write_text(reviews_text(reviews), encoding="utf-8")
             draft.replace(target)
         finally:
             draft.unlink(missing_ok=True)

@@ -104,7 +104,7 @@ def _later_than(earlier: Iterable[Review]) -> datetime:
 
 def import_file(path: Path, settings: Settings) -> list[Review]:
     """Add a file's reviews to the store, which is made if need be. Returns those that changed it."""
-    from_file = [_redacted(review, settings.redact) for review in read_reviews(path)]
+    from_file = [redacted_review(review, settings.redact) for review in read_reviews(path)]
     with Store(settings.store, create=True) as store, store.transaction():
         stored = set(store.reviews.all())
         changed = [review for review in _merged(stored, from_file) if review not in stored]
@@ -120,7 +120,7 @@ def export_file(path: Path, settings: Settings) -> list[Review]:
     if path.exists() and not path.is_file():
         raise SetupError(f"{path} is not a file. Give the name of one, such as reviews.jsonl.")
     from_file = read_reviews(path) if path.exists() else []
-    reviews = [_redacted(review, settings.redact) for review in _merged(stored, from_file)]
+    reviews = [redacted_review(review, settings.redact) for review in _merged(stored, from_file)]
     write_reviews(path, reviews)
     return reviews
 
@@ -135,7 +135,7 @@ def _merged(stored: Iterable[Review], from_file: Iterable[Review]) -> list[Revie
     return list(latest.values())
 
 
-def _redacted(review: Review, redaction: Redaction) -> Review:
+def redacted_review(review: Review, redaction: Redaction) -> Review:
     texts = {"reason": review.reason, "trace_id": review.trace_id, "task_id": review.task_id}
     return review.model_copy(update={name: _safe(text, redaction) for name, text in texts.items() if text})
 

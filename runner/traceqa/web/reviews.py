@@ -1,4 +1,4 @@
-"""Reviewing verdicts in the browser, and downloading the labels."""
+"""Reviewing verdicts in the browser, and downloading the reviews and the labels."""
 
 import csv
 import io
@@ -9,8 +9,9 @@ from fastapi.responses import Response
 from pydantic import BaseModel
 
 from traceqa.core.errors import SetupError
+from traceqa.insights.review_file import reviews_text
 from traceqa.insights.tables import guarded
-from traceqa.runs.reviewing import dispute, require_reviewable, withdraw_review
+from traceqa.runs.reviewing import dispute, redacted_review, require_reviewable, withdraw_review
 from traceqa.web.state import App
 
 router = APIRouter()
@@ -41,6 +42,12 @@ def review(app: App, analysis_id: str, form: ReviewForm) -> None:
     earlier = app.store.reviews.of(analysis)
     if earlier and form.opinion != "disagree":
         withdraw_review(app.store, earlier)
+
+
+@router.get("/reviews.jsonl")
+def export(app: App) -> Response:
+    text = reviews_text(redacted_review(stored, app.settings.redact) for stored in app.store.reviews.all())
+    return Response(text, media_type="application/jsonl", headers={"content-disposition": "attachment"})
 
 
 @router.get("/runs/{name}/labels.csv")
