@@ -114,17 +114,14 @@ def compare_sides(a: Side, b: Side, notes: Sequence[str] = ()) -> Comparison:
         raise SetupError(_why_nothing_pairs(a, b))
     scale = Interval(b.scale.low - a.scale.high, b.scale.high - a.scale.low)
     reported = _paired_difference(((pair.a, pair.b) for pair in pairs), scale)
-    sentences = [_conclusion("As reported", reported)]
+    sentences = [_conclusion("As reported", reported, "noise")]
     all_notes = [*notes, *a.notes(), *b.notes(), *_notes_on_pairing(a, b, pairs, reported), *_notes_on_agents(a, b)]
 
     corrected = None
     if a.corrected_by and b.corrected_by:
         with_findings = _paired_difference(((pair.corrected_a, pair.corrected_b) for pair in pairs), scale)
         corrected = _widened_for_doubt(with_findings, a, b, scale)
-        if with_findings.is_beyond_noise and not corrected.is_beyond_noise:
-            sentences.append(_conclusion("As corrected", corrected, "the trials that were not judged"))
-        else:
-            sentences.append(_conclusion("As corrected", corrected))
+        sentences.append(_conclusion("As corrected", corrected, _source_of_doubt(with_findings, corrected)))
         all_notes += _notes_on_doubt(a, b)
 
     paired = sum(pair.is_paired for pair in pairs)
@@ -181,13 +178,19 @@ def _reach_of_unplaced_trials(side: Side, shared: Sequence[str]) -> float:
     return side.unplaced_trials * (side.scale.high - side.scale.low) / (fewest + 1) / len(shared)
 
 
-def _conclusion(basis: str, found: Difference, doubt: str = "noise") -> str:
+def _source_of_doubt(known: Difference, widened: Difference) -> str:
+    if known.is_beyond_noise:
+        return "unjudged trials"
+    return "noise" if widened == known else "noise or unjudged trials"
+
+
+def _conclusion(basis: str, found: Difference, doubt: str) -> str:
     if abs(found.difference) < ROUNDING:
-        return f"{basis}, A and B score the same."
+        return f"{basis}, B scores the same, but {doubt} can hide a difference."
     direction = "higher" if found.difference > 0 else "lower"
     statement = f"{basis}, B is {abs(found.difference):.3f} {direction}"
     if found.is_beyond_noise:
-        return f"{statement}, which is more than chance would give."
+        return f"{statement}, which is too much to be chance."
     return f"{statement}, but {doubt} can explain that."
 
 
@@ -218,6 +221,9 @@ def _notes_on_agents(a: Side, b: Side) -> Iterator[str]:
                 f"A was corrected by {', '.join(a.judges)}, and B by {', '.join(b.judges)}. "
                 "The corrected difference may come from the judges."
             )
+        for agent in a.corrected_by:
+            if len(a.versions_of(agent) | b.versions_of(agent)) > 1:
+                yield f"A and B were judged by different versions of {agent}."
     elif a.is_stored or b.is_stored:
         uncorrected = " or ".join(side.letter for side in (a, b) if not side.corrected_by)
         yield f"There is no corrected difference, because no agent that corrects the score ran on {uncorrected}."
@@ -227,10 +233,10 @@ def _notes_on_agents(a: Side, b: Side) -> Iterator[str]:
 
 
 def _notes_on_doubt(a: Side, b: Side) -> Iterator[str]:
-    shared = a.tasks.keys() & b.tasks.keys()
+    shared = sorted(a.tasks.keys() & b.tasks.keys())
     ranges = []
     for side in (a, b):
-        reach = _reach_of_unplaced_trials(side, list(shared))
+        reach = _reach_of_unplaced_trials(side, shared)
         low = max(side.scale.low, fmean(side.tasks[task].low for task in shared) - reach)
         high = min(side.scale.high, fmean(side.tasks[task].high for task in shared) + reach)
         if high - low > ROUNDING:

@@ -101,6 +101,10 @@ class Side:
         models = {agent.name: agent.model for agent in self.run.info.agents}
         return [f"{name} ({models.get(name, 'an unknown model')})" for name in self.corrected_by]
 
+    def versions_of(self, agent: str) -> set[str]:
+        """The first release recorded none."""
+        return {result.agent_version for result in self.run.analyses if result.agent == agent and result.agent_version}
+
     def notes(self) -> Iterator[str]:
         """Whatever makes its figures less than the whole eval's, or other than the agents left them."""
         yield from self._notes_on_the_run()
