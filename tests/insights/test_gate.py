@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 from tests.insights.support import gated, result, results, stored
 from tests.support import EXAMPLES, many, write
 from traceqa.core.errors import SetupError
-from traceqa.insights.score import wilson
+from traceqa.insights.intervals import wilson
 from traceqa.report.junit import junit
 
 RULE = '[[gate.rule]]\nagent = "reward_hacking"\n'

@@ -9,7 +9,6 @@ from traceqa.core.records import Analysis, StoredRun, TraceRecord
 from traceqa.core.result import UNJUDGED
 from traceqa.core.text import count
 from traceqa.core.trace import Grading, Trace
-from traceqa.insights.intervals import wilson as wilson  # Until the gate imports it from there.
 from traceqa.insights.reducers import RewardRange, reduce, reduce_ranges
 
 # The agents whose findings change the score.
