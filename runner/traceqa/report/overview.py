@@ -116,8 +116,6 @@ def _explain_status(gate: GateResult) -> str:
         sentences.append(f"This is no all-clear: {_describe_doubt(incomplete)}.")
     else:
         sentences.append("The run meets the policy.")
-    if gate.run.why_unfinished:
-        sentences.append(f"The audit did not finish. {one_line(gate.run.why_unfinished, 110).rstrip('.')}.")
     excused = gate.excused.keys() - (gate.reviews.keys() if gate.honour_reviews else set())
     if excused:
         sentences.append(f"The gate excused {count(len(excused), 'known or refuted finding')}.")
