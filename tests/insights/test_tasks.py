@@ -70,7 +70,7 @@ def test_a_count_is_unknown_where_no_verdict_answers_it(ranked, cli):
     assert "The run did not include false_positive, false_negative, failure_analysis." in printed
 
 
-def test_every_trace_is_in_a_row(ranked):
+def test_every_trace_is_in_a_row(ranked, cli):
     lost = [trial("a", None, "missing"), trial(None, None, "unreadable")]
     store_trials([*[trial(None, reward_hacking=HACK)] * 2, trial("a"), *lost])
     rows = ranked()
@@ -79,6 +79,7 @@ def test_every_trace_is_in_a_row(ranked):
         (None, 3, {"unreadable": 1}),
     ]
     assert (rows[None]["hacks"], rows[None]["mark"], rows[None]["suggested_fix"]) == (2, None, None)
+    assert "No task is named in 3 traces." in cli("tasks").out
 
 
 @pytest.mark.parametrize(("zero_if_ungraded", "rate"), [(True, 1 / 3), (False, 1 / 2)])

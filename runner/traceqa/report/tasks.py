@@ -87,6 +87,9 @@ def tasks_headline(ranked: Sequence[TaskSummary]) -> str:
         others = count(doubtful, "task")
     if doubtful:
         headline += f" Traces that were not judged leave {others} in doubt."
+    taskless = sum(task.runs for task in ranked if task.task_id is None)
+    if taskless:
+        headline += f" No task is named in {count(taskless, 'trace')}."
     return headline
 
 
