@@ -192,6 +192,8 @@ def _keys_worth_a_chart(run: StoredRun) -> list[str]:
     """A report's reader cannot ask for a key. So it has the training step, the model, and others with few values."""
     values = values_by_key(run.traces)
     sizes = {key: len(texts) for key, texts in values.items() if len(texts) > 1}
+    # The key that named the model would only repeat its chart.
+    sizes = {key: size for key, size in sizes.items() if key == MODEL_KEY or values[key] != values.get(MODEL_KEY)}
     first = [key for key in sizes if _TRAINING_KEY.fullmatch(key) or key == MODEL_KEY]
     keys = [key for key in first if sizes[key] <= _MAX_TEXTS_IN_REPORT or _are_numbers(values[key])]
     # A key that differs for nearly every trace, such as an id, makes no groups.
