@@ -19,8 +19,9 @@ def run_facts(gate: GateResult) -> dict[str, str]:
     """Which run this is. A gate on a stale or narrowed run must be recognisable as one."""
     run = gate.run
     filters = [_describe_filter(name, value) for name, value in run.filters.items()]
+    title = f"{run.name} ({run.run_id})" if run.name else run.taskset or run.run_id
     facts = {
-        "Run": f"{run.taskset or run.run_id}, started {run.started:%Y-%m-%d %H:%M} UTC",
+        "Run": f"{title}, started {run.started:%Y-%m-%d %H:%M} UTC",
         "Sources": ", ".join(run.sources),
         "Filters": ", ".join(filters) or "none",
         "Model": ", ".join(dict.fromkeys(agent.model for agent in run.agents)),
