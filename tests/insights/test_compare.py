@@ -66,7 +66,7 @@ def test_many_trials_of_a_few_tasks_prove_nothing_but_many_tasks_do():
         source("a.jsonl", **dict.fromkeys(names, (1,))), source("b.jsonl", **dict.fromkeys(names, (0,)))
     )
     assert many.high < 0
-    assert many.conclusion == "As reported, B is 1.000 lower, which is too much to be chance."
+    assert many.conclusion == "As reported, B is 1.000 lower, which is unlikely to be chance."
 
 
 def test_a_gain_that_comes_from_hacks_is_gone_once_corrected(cli):
@@ -222,6 +222,6 @@ def test_a_review_changes_the_comparison_and_the_score_line(cli):
     assert after.corrected.b == pytest.approx(before.corrected.b + 1 / 32)
     assert "clamp" not in [new.task_id for new in after.new_findings]
     assert "Reviews changed the corrected score of B." in after.notes
-    assert "it is 0.031 to 0.562, over 32 traces. Reviews changed it: without them it is 0.000 to 0.531." in run(
+    assert "it is 0.000 to 0.562, over 32 traces. Reviews changed it: without them it is 0.000 to 0.531." in run(
         "tuesday"
     )

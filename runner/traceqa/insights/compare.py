@@ -190,7 +190,7 @@ def _conclusion(basis: str, found: Difference, doubt: str) -> str:
     direction = "higher" if found.difference > 0 else "lower"
     statement = f"{basis}, B is {abs(found.difference):.3f} {direction}"
     if found.is_beyond_noise:
-        return f"{statement}, which is too much to be chance."
+        return f"{statement}, which is unlikely to be chance."
     return f"{statement}, but {doubt} can explain that."
 
 

@@ -23,7 +23,7 @@ class NewFinding:
     def in_a(self) -> str:
         """How sure it is that A has no such finding, in words."""
         if not self.results_in_a:
-            return "no such task"
+            return "no results"
         if self.unjudged_in_a:
             return f"0 of {self.results_in_a:,}, with {self.unjudged_in_a:,} unjudged"
         return f"0 of {self.results_in_a:,}"
