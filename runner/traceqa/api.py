@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any, overload
 
 from traceqa.agents.agent import Agent
+from traceqa.core.logs import log
 from traceqa.core.records import Analysis
 from traceqa.core.replay import Replay
 from traceqa.core.review import Review
@@ -28,6 +29,9 @@ from traceqa.report.export import flat_row
 from traceqa.report.tasks import stored_tasks
 from traceqa.runs.batch import Batch
 from traceqa.runs.comparing import RunInStore, SideReference, compare_references
+from traceqa.runs.filtering.output import write_output
+from traceqa.runs.filtering.plan import plan_filter
+from traceqa.runs.filtering.verdicts import FilterRow
 from traceqa.runs.history import DEFAULT_RUNS, trend_over_runs
 from traceqa.runs.recording import recorded_run
 from traceqa.runs.replays import ReplayBatch
@@ -64,6 +68,15 @@ class Run:
         """The run's tasks, the most broken first."""
         with Store(self.store) as store:
             return stored_tasks(store, store.load(store.run(self.id)))
+
+    def filter(self, output: _File) -> list[FilterRow]:
+        """Write the traces that were cleared to a new or empty folder, not redacted. Returns a row for each trace."""
+        with Store(self.store) as store:
+            plan = plan_filter(store, store.run(self.id))
+            write_output(plan, Path(output), store)
+        if plan.why_incomplete:
+            log.warning(plan.why_incomplete)
+        return plan.rows
 
     def groups(self, by: str) -> list[TrendPoint]:
         """The score and each agent's rate for each `evaluated_model`, or for each value of a metadata key."""

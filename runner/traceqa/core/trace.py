@@ -5,6 +5,7 @@ from dataclasses import dataclass, field, fields, replace
 from itertools import takewhile
 from typing import Any, Literal
 
+from traceqa.core.location import Location, Pointer
 from traceqa.core.text import digest
 from traceqa.core.trial import TrialSetup
 
@@ -115,6 +116,9 @@ class Trace:
     evaluated_model: str | None = None
     log_entry: LogEntry | None = field(default=None, repr=False)
     trial: TrialSetup | None = field(default=None, repr=False)
+    # A reader that finds several traces in one input says where each is. The walk turns that into its location.
+    pieces: list[Pointer] | None = field(default=None, repr=False, compare=False)
+    location: Location | None = field(default=None, repr=False, compare=False)
 
     @property
     def was_read(self) -> bool:
@@ -178,7 +182,7 @@ class Trace:
                 return digest(value)
             return [getattr(value, attribute.name) for attribute in fields(value)]
 
-        return digest(json.dumps(replace(self, source=None), default=encode))
+        return digest(json.dumps(replace(self, source=None, pieces=None, location=None), default=encode))
 
     def row(self) -> dict[str, Any]:
         """The record that `traceqa ls --json` prints."""

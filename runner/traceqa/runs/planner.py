@@ -19,6 +19,7 @@ from traceqa.core.text import one_line
 from traceqa.core.trace import Trace
 from traceqa.runs.eligibility import has_own_analysis, without_judging
 from traceqa.runs.executors.executor import Executor
+from traceqa.runs.filtering.versions import location_to_record
 from traceqa.runs.proving.run_replays import RunReplays
 from traceqa.runs.reuse import NOT_STARTED, VerdictLookup, is_by_another_version
 from traceqa.runs.stored_traces import hold_the_same_trace, stored_trace
@@ -123,8 +124,7 @@ class Planner:
                 return None
             if hold_the_same_trace(self._store.files(before.workspace), self._store.files(workspace)):
                 # The analyses refer to the earlier workspace, and a task's analysis is keyed by those of its traces.
-                metadata = self._metadata(workspace)
-                self._store.save_trace(self._run_id, trace, before.workspace, metadata, before.error)
+                self._save_trace(trace, before.workspace, self._metadata(workspace), before.error)
                 return None
         after = self._store.trace(self._run_id, trace.id)
         if after:
@@ -200,8 +200,12 @@ class Planner:
             key = None
             error = one_line(trace.error or "", 500)
         if self._run_id:
-            self._store.save_trace(self._run_id, trace, key, self._metadata(key), error)
+            self._save_trace(trace, key, self._metadata(key), error)
         return key
+
+    def _save_trace(self, trace: Trace, workspace: str | None, metadata: dict[str, Any], error: str | None) -> None:
+        location = location_to_record(trace.location, self._settings.redact)
+        self._store.save_trace(self._run_id, trace, workspace, metadata, error, location)
 
     def _metadata(self, workspace: str | None) -> dict[str, Any]:
         """It comes from the workspace, where it was redacted together with the rest of its trace."""

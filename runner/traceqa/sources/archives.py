@@ -1,4 +1,7 @@
-"""Unpacking an archive or a compressed file into a temporary folder, within limits. Archives are hostile data."""
+"""Unpacking an archive or a compressed file into a temporary folder, within limits, and packing one again.
+
+Archives are hostile data.
+"""
 
 import bz2
 import gzip
@@ -27,7 +30,7 @@ else:
     from backports import zstd
     from backports.zstd import zipfile
 
-__all__ = ["Allowance", "OverLimit", "Unpacked", "is_archive", "unpacked", "zipfile", "zstd"]
+__all__ = ["Allowance", "OverLimit", "Unpacked", "is_archive", "pack", "unpacked", "write_zip", "zipfile", "zstd"]
 
 MAX_RATIO = 500
 ANY_RATIO_BYTES = 64 << 20  # A small file may pack as well as it likes.
@@ -38,7 +41,7 @@ MAX_LAYERS = 6  # A .tar.gz is two.
 _CHUNK_BYTES = 1 << 16
 _ZIP = re.compile(rb"PK(?:\x03\x04|\x05\x06)")
 _TAR = re.compile(rb".{257}ustar", re.S)
-_COMPRESSIONS: dict[re.Pattern[bytes], Callable[[IO[bytes]], Any]] = {
+_COMPRESSIONS: dict[re.Pattern[bytes], Callable[..., Any]] = {
     re.compile(rb"\x1f\x8b"): gzip.open,
     re.compile(rb"\x28\xb5\x2f\xfd"): zstd.open,
     re.compile(rb"BZh[1-9]"): bz2.open,
@@ -116,6 +119,34 @@ def unpacked(path: Path, allowance: Allowance) -> Iterator[Unpacked]:
         allowance.layers -= 1
 
 
+def pack(content: Path, target: Path, like: Path) -> None:
+    """The reverse of `unpacked`: put one layer on a folder or a file, of the same kind as another archive's."""
+    start = _start(like)
+    if _TAR.match(start):
+        with tarfile.open(target, "w") as tar:
+            for name, path in _files_in(content):
+                tar.add(path, name)
+    elif _ZIP.match(start):
+        write_zip(content, target)
+    else:
+        with content.open("rb") as file, _opener(start)(target, "wb") as output:
+            shutil.copyfileobj(file, output, _CHUNK_BYTES)
+
+
+def write_zip(folder: Path, target: Path) -> None:
+    with zipfile.ZipFile(target, "w", zipfile.ZIP_DEFLATED) as archive:
+        for name, path in _files_in(folder):
+            archive.write(path, name)
+
+
+def _files_in(folder: Path) -> list[tuple[str, Path]]:
+    return [(path.relative_to(folder).as_posix(), path) for path in sorted(folder.rglob("*")) if path.is_file()]
+
+
+def _opener(start: bytes) -> Callable[..., Any]:
+    return next(opener for signature, opener in _COMPRESSIONS.items() if signature.match(start))
+
+
 def _start(path: Path) -> bytes:
     with path.open("rb") as file:
         return file.read(512)
@@ -144,8 +175,7 @@ def _unpack(path: Path, target: Path, allowance: Allowance) -> Unpacked:
 def _decompress(file: IO[bytes], target: Path, allowance: Allowance) -> None:
     start = file.read(8)
     file.seek(0)
-    open_stream = next(opener for signature, opener in _COMPRESSIONS.items() if signature.match(start))
-    with open_stream(file) as stream, target.open("wb") as output:
+    with _opener(start)(file) as stream, target.open("wb") as output:
         while chunk := stream.read(_CHUNK_BYTES):
             allowance.take_bytes(len(chunk))
             # Checking the ratio so far stops a large bomb at its start.

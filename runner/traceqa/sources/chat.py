@@ -101,6 +101,8 @@ class Chat:
         except UnreadableError as error:
             self.trace.gaps.append(f"An image at step {len(self.trace.steps)} is missing: {error}.")
             return
+        if self.files and isinstance(image, str) and not image.startswith("data:"):
+            self.files.pictures.add((self.files.folder / image).resolve())
         self._image_bytes += len(step.images[-1])
         if self._image_bytes > _MAX_IMAGE_BYTES_PER_TRACE:
             raise UnreadableError(f"its images are over the limit of {_MAX_IMAGE_BYTES_PER_TRACE >> 30} GiB")

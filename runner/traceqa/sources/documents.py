@@ -12,6 +12,7 @@ from typing import Any
 
 from traceqa.core.errors import UnreadableError
 from traceqa.core.jsonutil import mapping
+from traceqa.core.location import Pointer
 from traceqa.core.trace import Trace
 from traceqa.sources.columns import apply_to_another_format
 from traceqa.sources.file import File
@@ -31,6 +32,7 @@ class TraceRead:
 
     trace: Trace
     used: frozenset[Path] = frozenset()
+    pictures: frozenset[Path] = frozenset()
 
 
 @dataclass(frozen=True)
@@ -45,6 +47,14 @@ class _Unclaimed:
 
     def as_error(self, format: str) -> TraceRead:
         return TraceRead(replace(unreadable(self.name, format, self.where, self.why), source=self.source))
+
+
+def readings_of(reader: Reader, source: File) -> Iterator[TraceRead]:
+    """The reader's traces, each with only the files that were taken in for it."""
+    for trace in reader.read(source):
+        yield TraceRead(trace, frozenset(source.used), frozenset(source.pictures))
+        source.used.clear()
+        source.pictures.clear()
 
 
 def unknown_format(readers: Sequence[Reader]) -> str:
@@ -85,6 +95,7 @@ class Documents:
         is_alone = len(opening) == 1
         line_readers: dict[Reader, None] = {}
         has_documents = False
+        has_shared_lines = False
         for number, record in enumerate(chain(opening, records), 1):
             name = self._source.name if is_alone else f"{self._source.name}/{number}"
             where = self._where if is_alone else f"{self._where}, {record.place}"
@@ -95,13 +106,18 @@ class Documents:
             claimants = self._claimants(part)
             if claimants:
                 has_documents = True
-                results = chain(_best_reading(claimants, part, where), self._spans_within(part, claimants, where))
+                inner = list(self._spans_within(part, claimants, where))
+                results: Iterable[TraceRead] = chain(_best_reading(claimants, part, where), inner)
+                if inner or line_reader:  # The same bytes belong to two traces.
+                    results = _with_pieces(results, None)
+                    has_shared_lines = has_shared_lines or line_reader is not None
                 yield from self._with_source(results, record, is_alone)
             elif not line_reader and not self._is_part_of_a_run(record, has_documents):
                 yield from self._with_source(self._unclaimed(part, where, is_alone), record, is_alone)
         for number, reader in enumerate(line_readers):
             lines = self._source.part(self._source.name, self._lines_for(reader, takes_the_rest=number == 0))
-            yield from _checked(reader, lines, self._where)
+            results = _checked(reader, lines, self._where)
+            yield from _with_pieces(results, None) if has_shared_lines else results
 
     def _with_source(
         self, results: Iterable[TraceRead | _Unclaimed], record: Record, is_alone: bool
@@ -188,9 +204,11 @@ class Documents:
         if isinstance(value, str):
             value = embedded_json(value)
             if value is not None:
-                yield from self._within(part, [Record("its text", value)], where)
+                readings = list(self._within(part, [Record("its text", value)], where))
+                yield from _with_pieces(readings, [part.pointer()] if len(readings) == 1 else None)
         elif isinstance(value, list):
-            yield from self._within(part, [Record(f"item {n}", item) for n, item in enumerate(value, 1)], where)
+            items = [part.first_record.within(f"item {index + 1}", index) for index in range(len(value))]
+            yield from self._within(part, items, where)
         elif isinstance(value, dict):
             yield from self._wrapped(part, where)
 
@@ -198,14 +216,18 @@ class Documents:
         wrapper = part.first
         inner = {key: value for key, value in wrapper.items() if self._holds_a_trace(value)}
         readings: list[TraceRead] = []
-        for key, value in inner.items():
+        for key in inner:
             name = part.name if len(inner) == 1 else f"{part.name}/{key}"
-            readings += self._within(part.part(name, part.records), [Record(key, value)], f"{where}, under {key!r}")
+            record = part.first_record.within(key, key)
+            readings += self._within(part.part(name, part.records), [record], f"{where}, under {key!r}")
         if len(readings) == 1 and readings[0].trace.was_read:
             messages.describe(readings[0].trace, wrapper, part)
-        yield from readings
         rest = {key: value for key, value in wrapper.items() if key not in inner}
-        if readings and may_hold_a_conversation(rest):
+        has_unread_rest = bool(readings) and may_hold_a_conversation(rest)
+        if len(readings) == 1 and not has_unread_rest:
+            readings[0].trace.pieces = [part.pointer()]
+        yield from readings
+        if has_unread_rest:
             yield TraceRead(unreadable(part.name, readings[0].trace.format, where, unknown_format(self._readers)))
 
     def _spans_within(self, part: File, claimants: list[Reader], where: str) -> Iterator[TraceRead]:
@@ -233,6 +255,12 @@ class Documents:
 
     def _within(self, part: File, records: list[Record], where: str) -> Iterator[TraceRead]:
         return iter(Documents(part.part(part.name, lambda: records), self._readers, where, is_a_log=False))
+
+
+def _with_pieces(readings: Iterable[TraceRead], pieces: list[Pointer] | None) -> Iterator[TraceRead]:
+    for reading in readings:
+        reading.trace.pieces = pieces
+        yield reading
 
 
 def _recognises(reader: Reader, part: File) -> bool:
@@ -285,20 +313,28 @@ def _outside(reader: Reader, value: Any) -> Any:
 def _checked(reader: Reader, part: File, where: str) -> Iterator[TraceRead]:
     """The reader's traces, with whatever turns it left out."""
     try:
-        traces = reader.read(part)
-        opening = list(islice(traces, 2))
+        readings = readings_of(reader, part)
+        opening = list(islice(readings, 2))
         if not opening:
             raise UnreadableError("it holds no trace")
-        values = [_outside(reader, record.value) for record in part.records() if not isinstance(record.value, BadLine)]
+        values = []
+        pointers = []
+        for record in part.records():
+            pointers.append(record.pointer)
+            if not isinstance(record.value, BadLine):
+                values.append(_outside(reader, record.value))
         values = list(filter(None, values))
-        if len(opening) == 1 and opening[0].was_read:
-            add_unread_turns(opening[0], values)
-            apply_to_another_format(opening[0], part)
+        first = opening[0].trace
+        if len(opening) == 1 and first.was_read:
+            first.pieces = pointers
+            add_unread_turns(first, values)
+            apply_to_another_format(first, part)
         elif next(agent_turns(values), None):
             stray = Trace(part.name, reader.name)
             add_unread_turns(stray, values)
-            opening += [stray] if stray.steps else []
-        for trace in chain(opening, traces):
-            yield TraceRead(trace, frozenset(part.used))
+            if stray.steps:  # Its turns may be anywhere among what the other traces share.
+                yield from _with_pieces(chain(opening, [TraceRead(stray)], readings), None)
+                return
+        yield from chain(opening, readings)
     except READ_ERRORS as error:
         yield TraceRead(unreadable(part.name, reader.name, where, cause(error)))

@@ -11,6 +11,7 @@ from typing import Any
 
 from traceqa.core.errors import UnreadableError
 from traceqa.core.jsonutil import Json, mapping
+from traceqa.core.location import Pointer
 from traceqa.core.settings import Columns
 from traceqa.sources.problems import cause, check_size
 from traceqa.sources.records import Record, read_records
@@ -41,6 +42,7 @@ class File:
     part_name: str | None = None
     part_records: Callable[[], Iterable[Record]] | None = None
     columns: Columns = field(default_factory=Columns)  # Where the user says that a row's parts are.
+    pictures: set[Path] = field(default_factory=set)  # The files of its traces' screenshots.
 
     def part(self, name: str, records: Callable[[], Iterable[Record]]) -> "File":
         """The same file, as if it held only these records."""
@@ -51,9 +53,17 @@ class File:
         return iter(self.part_records()) if self.part_records else read_records(self.path)
 
     @cached_property
+    def first_record(self) -> Record:
+        return next(self.records(), Record("", None))
+
+    @property
     def document(self) -> Any:
         """The first record's value."""
-        return next((record.value for record in self.records()), None)
+        return self.first_record.value
+
+    def pointer(self, *keys: int | str) -> Pointer:
+        """Where the document is, or a value within it."""
+        return (*self.first_record.pointer, *keys)
 
     @property
     def first(self) -> Json:

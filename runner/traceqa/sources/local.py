@@ -52,7 +52,8 @@ class PythonSource:
     service: str | None = None
 
     def find(self) -> Iterator[Found]:
-        yield Found(finish(replace(self.trace)), Path())
+        # A trace that was loaded from a file may have been changed since, so that file is not what will be judged.
+        yield Found(finish(replace(self.trace, location=None)), Path())
 
     def fetch(self, found: Found) -> Trace:
         return found.trace

@@ -1,16 +1,17 @@
 """A Parquet file as records, a few rows at a time. They then go to the readers as lines of JSON do."""
 
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from pathlib import Path
 from typing import Any
 
-from traceqa.core.errors import UnreadableError
+from traceqa.core.errors import SetupError, UnreadableError
 from traceqa.core.text import one_line
 from traceqa.sources.file import is_packed
 from traceqa.sources.records import Record
 
 _MAGIC = b"PAR1"
 _ROWS_AT_ONCE = 16
+_ROWS_TO_COPY_AT_ONCE = 1024
 _BUFFER_BYTES = 1 << 20  # Without a buffer, pyarrow loads a row group's whole column, which may be the whole file.
 
 
@@ -22,7 +23,37 @@ def is_parquet(path: Path) -> bool:
 
 def read_rows(path: Path) -> Iterator[Record]:
     for number, row in enumerate(_rows(path), 1):
-        yield Record(f"row {number}", {column: _as_json(value) for column, value in row.items()}, number)
+        yield Record(
+            f"row {number}", {column: _as_json(value) for column, value in row.items()}, number, (number - 1, number)
+        )
+
+
+def copy_rows(source: Path, target: Path, indexes: Collection[int]) -> None:
+    """Write these rows with the same schema and compression."""
+    try:
+        import pyarrow.parquet
+    except ImportError:
+        raise SetupError(f"{source} is Parquet, so run `pip install 'traceqa[parquet]'`.") from None
+    with source.open("rb") as file, target.open("wb") as output, pyarrow.parquet.ParquetFile(file) as table:
+        codec = table.metadata.row_group(0).column(0).compression
+        compression = {"UNCOMPRESSED": "NONE", "LZ4_RAW": "LZ4"}.get(codec, codec)
+        with pyarrow.parquet.ParquetWriter(output, table.schema_arrow, compression=compression) as writer:
+            first = 0
+            for batch in table.iter_batches(_ROWS_TO_COPY_AT_ONCE):
+                wanted = [index in indexes for index in range(first, first + batch.num_rows)]
+                first += batch.num_rows
+                if any(wanted):
+                    writer.write_batch(_without_unused_values(batch.filter(wanted)))
+
+
+def _without_unused_values(batch: Any) -> Any:
+    """A categorical column would still list the values of the other rows, so it is built anew."""
+    import pyarrow
+
+    for index, field in enumerate(batch.schema):
+        if "dictionary<" in str(field.type):  # It may be nested in a list or a struct.
+            batch = batch.set_column(index, field, pyarrow.array(batch.column(index).to_pylist(), field.type))
+    return batch
 
 
 def _rows(path: Path) -> Iterator[dict[str, Any]]:

@@ -11,10 +11,12 @@ from typing import Any
 from pydantic_core import from_json
 
 from traceqa.core.jsonutil import Json
+from traceqa.core.location import Pointer
 from traceqa.sources.problems import MAX_DOCUMENT_BYTES, cause, check_size
 
 _DECODER = json.JSONDecoder()
 _SEPARATORS = re.compile(r"[\s,\ufeff]*")
+_LINE_END = re.compile(r"[ \t\r]*\n")
 _NEXT_DOCUMENT = re.compile(r"^\ufeff?[{\[]", re.M)
 
 
@@ -45,6 +47,11 @@ class Record:
     place: str  # Such as "line 3".
     value: Any
     line: int | None = None  # On which it begins, unless it lies within another record.
+    pointer: Pointer = ()
+
+    def within(self, place: str, key: int | str) -> "Record":
+        """One of its items or values."""
+        return Record(place, self.value[key], pointer=(*self.pointer, key))
 
 
 def read_records(path: Path) -> Iterator[Record]:
@@ -53,24 +60,26 @@ def read_records(path: Path) -> Iterator[Record]:
     if size > MAX_DOCUMENT_BYTES:
         _check_line_lengths(path)
     with path.open("rb") as file:
+        end = 0
         for number, data in enumerate(file, 1):
+            start, end = end, end + len(data)
             line = data.removeprefix(codecs.BOM_UTF8).strip()
             if not line:
                 continue
             if not line.startswith((b"{", b"[")):
-                yield Record(f"line {number}", _bad_line(data, "it is not valid JSON"), number)
+                yield Record(f"line {number}", _bad_line(data, "it is not valid JSON"), number, (start, end))
                 continue
             try:
                 value = json.loads(line)
             except json.JSONDecodeError as error:
                 if _goes_on(error):
                     check_size(size - file.tell())
-                    yield from _records_in((data + file.read()).decode("utf-8-sig"), number)
+                    yield from _records_in((data + file.read()).decode(), number, start)
                     return
                 value = _bad_line(data, "it is not valid JSON" if data.endswith(b"\n") else "it is cut short")
             except (ValueError, RecursionError) as error:
                 value = _bad_line(data, cause(error))
-            yield Record(f"line {number}", value, number)
+            yield Record(f"line {number}", value, number, (start, end))
 
 
 def _goes_on(error: json.JSONDecodeError) -> bool:
@@ -84,7 +93,7 @@ def _bad_line(data: bytes, why: str) -> BadLine:
     return BadLine(why, data.decode("utf-8-sig", errors="replace"))
 
 
-def _records_in(text: str, line: int) -> Iterator[Record]:
+def _records_in(text: str, line: int, offset: int) -> Iterator[Record]:
     """Documents that follow each other in any layout. Damage reaches to the next document that starts a line."""
     start = counted = 0
     while True:
@@ -93,9 +102,12 @@ def _records_in(text: str, line: int) -> Iterator[Record]:
         if start == len(text):
             return
         line += text.count("\n", counted, start)
+        offset += len(text[counted:start].encode())
         counted = start
         value, end = _document_at(text, start)
-        yield Record(f"line {line}", value, line)
+        line_end = _LINE_END.match(text, end)
+        size = len(text[start : line_end.end() if line_end else end].encode())
+        yield Record(f"line {line}", value, line, (offset, offset + size))
         start = end
 
 
@@ -122,6 +134,11 @@ def _check_line_lengths(path: Path) -> None:
         while piece := file.readline(1 << 20):
             length = 0 if piece.endswith(b"\n") else length + len(piece)
             check_size(length)
+
+
+def pointers_of(records: Iterable[Record]) -> list[Pointer]:
+    """Without the damaged lines, which may hold what is left of any trace in their file."""
+    return [record.pointer for record in records if not isinstance(record.value, BadLine)]
 
 
 def objects_among(records: Iterable[Record]) -> list[Json]:

@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from traceqa.core.jsonutil import Json, words
+from traceqa.core.location import Pointer
 from traceqa.core.text import one_line
 from traceqa.core.trace import Trace
 from traceqa.sources.chat import Chat
@@ -22,6 +23,7 @@ class SessionLog:
     id: str | None = None
     lines: list[Json] = field(default_factory=list)
     damaged: list[Record] = field(default_factory=list)
+    pointers: list[Pointer] = field(default_factory=list)  # Of the lines that are not damaged.
 
     def add_damage_to(self, trace: Trace) -> None:
         for record in self.damaged:
@@ -45,8 +47,10 @@ def session_logs(source: File, id_in_header: Callable[[Json], str | None] = lamb
                 current = logs.setdefault(session_id, SessionLog(source.path.name, session_id))
             follows_a_header = bool(session_id) and "messages" not in record.value
             current.lines.append(record.value)
+            current.pointers.append(record.pointer)
         else:
             current.lines.append({"value": record.value})  # No reader knows this shape, so it is kept as text.
+            current.pointers.append(record.pointer)
     return list(logs.values())
 
 

@@ -3,6 +3,7 @@
 import os
 import re
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import dataclass, field
 from fnmatch import fnmatchcase
 from functools import partial
 from pathlib import Path
@@ -12,9 +13,10 @@ from traceqa.core.settings import Settings
 from traceqa.core.trace import Trace
 from traceqa.sources import archives, indexes, parquet, triage
 from traceqa.sources.columns import check_named_columns, is_from_a_table
-from traceqa.sources.documents import Documents, TraceRead, unknown_format
+from traceqa.sources.documents import Documents, TraceRead, readings_of, unknown_format
 from traceqa.sources.file import File
 from traceqa.sources.finish import finish
+from traceqa.sources.locating import Locator, marking_the_last
 from traceqa.sources.logs import add_log
 from traceqa.sources.problems import READ_ERRORS, cause, read_or_error_row, unreadable
 from traceqa.sources.reader import Reader
@@ -25,6 +27,15 @@ from traceqa.sources.source import Found
 STORE_MARKER = "traceqa.sqlite"
 _STORE_PARTS = re.compile(r"workspaces|analyses|traceqa\.(sqlite.*|lock|setup)|.*\.live|\.gitignore")
 _ADVICE = "If it holds no trace, leave it out with --exclude."
+
+
+@dataclass
+class _TrialFiles:
+    """What is in a folder that is one trace."""
+
+    evidence: list[Path] = field(default_factory=list)
+    logs: list[Path] = field(default_factory=list)
+    others: list[Path] = field(default_factory=list)
 
 
 class Walk:
@@ -58,7 +69,7 @@ class Walk:
             if source.is_dir:
                 yield from self._folder(source, root or source.folder)
             elif self._is_due(path):
-                yield from self._file(source, is_named=root is None)
+                yield from self._file(source, Locator(source, root), is_named=root is None)
         except READ_ERRORS as error:
             if self._allowance and isinstance(error, archives.OverLimit):
                 raise
@@ -109,25 +120,44 @@ class Walk:
 
     def _trial(self, reader: Reader, folder: File, root: Path) -> Iterator[Found]:
         """A folder that is one trace. Whatever in it is neither the trace's evidence nor its log is walked as usual."""
-        logs: list[Path] = []
-        others: list[Path] = []
-        self._sort_trial_files(reader, folder, folder.path, logs, others)
+        files = _TrialFiles()
+        self._sort_trial_files(reader, folder, folder.path, files)
         if self._is_due(folder.path):
+            locator = Locator(folder, root, self._own_names(folder, files, root))
             try:
                 traces = list(reader.read(folder))
             except READ_ERRORS as error:
                 traces = [unreadable(folder.path.name, reader.name, folder.path, cause(error))]
-            readings = [TraceRead(trace, frozenset(folder.used)) for trace in traces]
-            yield from self._finished(readings, folder, logs)
-        for path in _in_reading_order(others):
+            readings = [TraceRead(trace, frozenset(folder.used), frozenset(folder.pictures)) for trace in traces]
+            yield from self._finished(readings, folder, locator, files.logs)
+        for path in _in_reading_order(files.others):
             yield from self.traces(path, root)
         if reader is cua.READER:  # One stray part is enough to make a run's folder look like a trace.
             yield from _missing_trials(folder)
 
-    def _sort_trial_files(self, reader: Reader, trial: File, path: Path, logs: list[Path], others: list[Path]) -> None:
+    def _own_names(self, trial: File, files: _TrialFiles, root: Path) -> Iterator[str]:
+        """The files that a copy of the trial has. Beside another trace, any of the other files might be that one's."""
+        paths = list(files.logs)
+        for path in files.evidence:
+            is_a_folder = path.is_dir() and not path.is_symlink()
+            paths += sorted(path.rglob("*")) if is_a_folder else [path]
+        probe = Walk(self._settings)
+        probe._readers = self._readers
+        if not any(path.is_file() and triage.is_packed_data(path) for path in files.others):
+            found = (row for path in files.others for row in probe.traces(path, root))
+            if next(found, None) is None:
+                paths += probe.passed_over
+        for path in paths:
+            name = path.relative_to(trial.path).as_posix()
+            is_readable = trial.inside(name) if path.is_symlink() else path.is_file()
+            if is_readable and not probe._is_excluded(path):
+                yield name
+
+    def _sort_trial_files(self, reader: Reader, trial: File, path: Path, files: _TrialFiles) -> None:
         for child in _children(path):
             name = child.relative_to(trial.path).as_posix()
             if re.fullmatch(reader.evidence, name):
+                files.evidence.append(child)
                 continue
             is_log = re.fullmatch(reader.logs, name) is not None
             if child.is_dir() and not child.is_symlink():
@@ -136,25 +166,24 @@ class Walk:
                 # The folders that hold the trial's own parts look like traces too, and must not be read again.
                 is_another_trial = "/" not in name and not is_log and not re.fullmatch(reader.evidence, f"{name}/")
                 if is_another_trial and _first_to_recognise(self._readers, "folder", File(child)):
-                    others.append(child)
+                    files.others.append(child)
                 else:
-                    self._sort_trial_files(reader, trial, child, logs, others)
+                    self._sort_trial_files(reader, trial, child, files)
             elif is_log and trial.inside(name):
-                logs.append(child)
+                files.logs.append(child)
             elif not (is_log and child.is_symlink()):  # A link among the logs points into the agent's container.
-                others.append(child)
+                files.others.append(child)
 
-    def _file(self, file: File, is_named: bool) -> Iterator[Found]:
+    def _file(self, file: File, locator: Locator, is_named: bool) -> Iterator[Found]:
         reader = _first_to_recognise(self._readers, "file", file)
         if reader:
-            readings = (TraceRead(trace, frozenset(file.used)) for trace in reader.read(file))
-            rows = self._finished(readings, file)
+            rows = self._finished(readings_of(reader, file), file, locator)
         elif triage.is_packed_data(file.path):
-            rows = self._archive(file.path, is_named)
+            rows = self._archive(file.path, locator, is_named)
         elif parquet.is_parquet(file.path):
-            rows = self._finished(self._table(file, is_named), file)
+            rows = self._finished(self._table(file, is_named), file, locator)
         else:
-            rows = self._finished(self._documents(file, is_named), file)
+            rows = self._finished(self._documents(file, is_named), file, locator)
         has_rows = False
         for found in rows:
             has_rows = True
@@ -166,7 +195,7 @@ class Walk:
         else:
             self.passed_over[file.path] = None
 
-    def _archive(self, path: Path, is_named: bool) -> Iterator[Found]:
+    def _archive(self, path: Path, locator: Locator, is_named: bool) -> Iterator[Found]:
         """The traces in the folder or file that it holds. Their paths are told as if the archive were that folder."""
         allowance = self._allowance or archives.Allowance.for_file(path)
         with archives.unpacked(path, allowance) as content:
@@ -177,6 +206,7 @@ class Walk:
                 trace = found.trace
                 trace.source = trace.source and trace.source.replace(str(content.path), str(path))
                 trace.error = trace.error and trace.error.replace(str(content.path), str(path))
+                trace.location = trace.location and locator.of_member(trace.location)
                 yield Found(trace, path)
         for own, inners in ((self.passed_over, inner.passed_over), (self.excluded, inner.excluded)):
             own.update(dict.fromkeys(path / member.relative_to(content.path) for member in inners))
@@ -190,6 +220,8 @@ class Walk:
         readings = Documents(table, self._readers, str(file.path), is_a_log=False)
         for reading in _with_columns_checked(readings, table, is_named):
             reading.trace.source = reading.trace.source or f"{file.path}:1"
+            if any(piece[2:] for piece in reading.trace.pieces or ()):
+                reading.trace.pieces = None  # A table's row can only be copied whole.
             yield reading
 
     def _documents(self, file: File, is_named: bool) -> Iterator[TraceRead]:
@@ -204,20 +236,24 @@ class Walk:
             if not has_rows and not file.first and triage.text_file_may_hold_a_turn(file.path):
                 raise UnreadableError(unknown_format(self._readers))
 
-    def _finished(self, readings: Iterable[TraceRead], source: File, logs: Sequence[Path] = ()) -> Iterator[Found]:
+    def _finished(
+        self, readings: Iterable[TraceRead], source: File, locator: Locator, logs: Sequence[Path] = ()
+    ) -> Iterator[Found]:
         """Each trace, with the steps that only its other logs hold."""
-        for reading in readings:
+        for number, (reading, is_last) in enumerate(marking_the_last(readings)):
             trace = reading.trace
             if trace.was_read:
-                yield from self._add_logs(reading, logs, source.path)
+                yield from self._add_logs(reading, logs, source.path, locator)
             self._seen |= reading.used
             if reading.used and not source.is_dir:
                 self.parts.setdefault(source.path, set()).update(reading.used)
             finished = read_or_error_row(partial(finish, trace), trace.id, trace.format, source.path)
             finished.source = trace.source or str(source.path)
+            finished.location = locator.of_trace(trace.pieces, reading.used | reading.pictures, number, is_last)
+            finished.pieces = None
             yield Found(_advised(finished), source.path)
 
-    def _add_logs(self, reading: TraceRead, logs: Sequence[Path], holder: Path) -> Iterator[Found]:
+    def _add_logs(self, reading: TraceRead, logs: Sequence[Path], holder: Path, locator: Locator) -> Iterator[Found]:
         """Yields an error row for each log that cannot be read."""
         referred = [path for path in sorted(reading.used) if path.is_file() and triage.is_named_as_a_trace(path)]
         own_logs = {path.resolve(): path for path in [*referred, *logs] if not self._is_excluded(path)}
@@ -225,7 +261,9 @@ class Walk:
             try:
                 add_log(reading.trace, File(path), was_read=real_path in reading.used, allowance=self._allowance)
             except READ_ERRORS as error:
-                yield _error_row(f"{reading.trace.id}/{path.name}", path, cause(error), holder)
+                row = _error_row(f"{reading.trace.id}/{path.name}", path, cause(error), holder)
+                row.trace.location = locator.of_unread_log(real_path)
+                yield row
 
 
 def _with_columns_checked(readings: Iterable[TraceRead], table: File, is_named: bool) -> Iterator[TraceRead]:

@@ -87,4 +87,8 @@ MIGRATIONS = (
         base_agent TEXT NOT NULL, content TEXT NOT NULL, trace_id TEXT, task_id TEXT, target INTEGER NOT NULL
     )
     """,
+    # It is NULL only in the rows of earlier releases. A trace with no file has JSON's null.
+    """
+    ALTER TABLE traces ADD COLUMN location TEXT
+    """,
 )

@@ -9,6 +9,7 @@ from typing import Any, Self
 
 from traceqa.core.content import content_digest
 from traceqa.core.errors import SetupError
+from traceqa.core.location import Location
 from traceqa.core.records import Analysis, RunInfo, State, StoredRun, TraceRecord
 from traceqa.core.settings import Redaction
 from traceqa.core.trace import Trace
@@ -145,10 +146,19 @@ class Store(StoreFolder):
         workspace: str | None,
         metadata: dict[str, Any] | None = None,
         error: str | None = None,
+        location: Location | None = None,
     ) -> None:
         """`metadata` and `error` are the redacted forms of the trace's own, which are never saved."""
         row = rows.trace_to_row(run_id, replace(trace, error=error), workspace, metadata or {}, content_digest(trace))
+        row["location"] = location.to_json() if location else "null"
         self._database.upsert("traces", "run_id, trace_id", row)
+
+    def locations(self, run_id: str) -> dict[str, Location] | None:
+        """Those of the run's traces that have one, by id. None if the run is too old to have recorded them."""
+        found = self._database.query("SELECT trace_id, location FROM traces WHERE run_id = ? ORDER BY rowid", run_id)
+        if any(location is None for _, location in found):
+            return None
+        return {trace_id: Location.from_fields(json.loads(text)) for trace_id, text in found if text != "null"}
 
     def copy_provenance(self, run_id: str, trace: TraceRecord) -> None:
         """Give a trace's analyses the source, model and metadata that it has now, as after it was moved."""

@@ -17,7 +17,17 @@ from starlette.exceptions import HTTPException
 from traceqa.core.addresses import is_loopback
 from traceqa.core.errors import SetupError, TraceqaError
 from traceqa.core.text import visible
-from traceqa.web import actions, agent_pages, compare_page, pages, reviews, tasks_page, trace_page, trend_page
+from traceqa.web import (
+    actions,
+    agent_pages,
+    compare_page,
+    filter_page,
+    pages,
+    reviews,
+    tasks_page,
+    trace_page,
+    trend_page,
+)
 from traceqa.web.guard import Guard
 from traceqa.web.state import AppState, app_state
 
@@ -70,6 +80,7 @@ def _app(state: AppState) -> FastAPI:
     app.include_router(tasks_page.router)
     app.include_router(compare_page.router)
     app.include_router(trend_page.router)
+    app.include_router(filter_page.router)
     app.include_router(agent_pages.router)
     app.include_router(actions.router)
     app.include_router(reviews.router)

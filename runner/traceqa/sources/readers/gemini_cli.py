@@ -36,7 +36,7 @@ def read(source: File) -> Iterator[Trace]:
             (later,) = session_logs(File(resumed))
             log.lines += later.lines
             log.damaged += later.damaged
-        trace = Trace(log.id or source.name, NAME, raw=[])
+        trace = Trace(log.id or source.name, NAME, raw=[], pieces=log.pointers)
         _GeminiSession(Chat(trace, source), source, log).add()
         yield trace
 

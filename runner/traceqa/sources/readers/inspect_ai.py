@@ -24,7 +24,7 @@ from traceqa.sources.readers import inspect_scores, inspect_turns
 from traceqa.sources.repeats import add_earlier_attempt
 
 NAME = "inspect"
-_HEADERS = ("header.json", "_journal/start.json")
+HEADERS = ("header.json", "_journal/start.json")
 # The events also hold the graders' turns, and are placed above. A sample's metadata may hold a reference solution.
 _WITHOUT_THE_AGENTS_TURNS = ("events", "events_data", "input", "target", "scores", "metadata", "error_retries")
 _SAMPLE_MEMBER = re.compile(r"samples/(.*)_epoch_(\d+)(?:\.json|/sample\.json)", re.DOTALL)
@@ -39,7 +39,7 @@ def _is_an_archive(source: File) -> bool:
         return True
     try:
         with _unzipping(), zipfile.ZipFile(source.path) as archive:
-            return any(name in _HEADERS for name in archive.namelist())
+            return any(name in HEADERS for name in archive.namelist())
     except UnreadableError:
         return False
 
@@ -71,7 +71,9 @@ def _from_document(source: File) -> Iterator[Trace]:
 
     def sample_at(number: int) -> Trace:
         read_one = partial(_sample, source, source.first, samples[number - 1])
-        return read_or_error_row(read_one, f"{source.name}/{number}", NAME, f"{source.path}, sample {number}")
+        trace = read_or_error_row(read_one, f"{source.name}/{number}", NAME, f"{source.path}, sample {number}")
+        trace.pieces = [source.pointer("samples", number - 1)]
+        return trace
 
     for repeats in numbers.values():
         yield from _latest([sample_at(number) for number in repeats])
@@ -102,12 +104,15 @@ def _from_archive(source: File) -> Iterator[Trace]:
             return json.loads(content.getvalue())
 
         def sample(info: zipfile.ZipInfo) -> Trace:
-            return _sample(source, header, member(info))
+            trace = _sample(source, header, member(info))
+            trace.pieces = [(indexes[info], indexes[info] + 1)]
+            return trace
 
+        indexes = {info: index for index, info in enumerate(archive.infolist())}
         names: dict[str, list[zipfile.ZipInfo]] = defaultdict(list)
         for info in archive.infolist():
             names[info.filename].append(info)
-        headers = [name for name in _HEADERS if name in names]
+        headers = [name for name in HEADERS if name in names]
         if not headers:
             raise UnreadableError("it is a zip file but not an Inspect log, so unpack it first")
         header = mapping(member(names[headers[0]][-1]))

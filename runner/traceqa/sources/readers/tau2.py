@@ -51,6 +51,8 @@ class _Tau2Run:
         self._info = mapping(record.get("info"))
         self._tasks = {label(task.get("id")): task for task in mappings(record.get("tasks"))}
         self._index = {words(entry.get("id")): entry for entry in mappings(record.get("simulation_index"))}
+        entries = enumerate(sequence(record.get("simulation_index")))
+        self._index_positions = {words(dig(entry, "id")): position for position, entry in entries}
 
     def traces(self, paths: list[Path]) -> Iterator[Trace]:
         """The simulations within the run's file, those in these files, and those that it lists but lacks."""
@@ -78,21 +80,25 @@ class _Tau2Run:
     def _present(self, paths: list[Path]) -> Iterator[Trace]:
         source = self._source
         inline_ids = set()
-        for position, simulation in enumerate(without_repeats(sequence(self._record.get("simulations")), "id"), 1):
+        simulations = sequence(self._record.get("simulations"))
+        indexes = {id(simulation): index for index, simulation in enumerate(simulations)}
+        for position, simulation in enumerate(without_repeats(simulations, "id"), 1):
             name = label(dig(simulation, "id")) or f"{source.name}/{position}"
             inline_ids.add(name)
             where = f"{source.path}, simulation {position}"
             trace = read_or_error_row(partial(self.trace, simulation, name), name, NAME, where)
             trace.task_id = trace.task_id or label(dig(simulation, "task_id"))  # Or its trial would be missing too.
+            trace.pieces = [source.pointer("simulations", indexes[id(simulation)])]
             yield trace
         for path in paths:
             if path.stem in inline_ids:
                 continue
-            # The caller checks each trace against the files in `used`, so that must hold only this trace's own.
-            source.used.clear()
             shown_path = source.path.parent / "simulations" / path.name
             trace = read_or_error_row(partial(self._trace_in, path), path.stem, NAME, shown_path)
             trace.source = str(shown_path)
+            # Its own file is among those that it used.
+            listed = self._index_positions.get(trace.id)
+            trace.pieces = [source.pointer("info") if listed is None else source.pointer("simulation_index", listed)]
             yield trace
 
     def _trace_in(self, path: Path) -> Trace:

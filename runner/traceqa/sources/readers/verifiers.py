@@ -34,14 +34,20 @@ def _is_a_tree(record: Json) -> bool:
 def _read_episode(source: File) -> Iterator[Trace]:
     episode = source.first if _is_an_episode(source.first) else {"traces": [source.first]}
     records = episode["traces"] or [{}]  # An episode that failed before any agent started is still a trial.
-    helpers = [record for record in records if _helper_actor(mapping(record))]
+    helpers = [record for record in records if is_helper(mapping(record))]
     if len(helpers) == len(records):
         helpers = []
-    for record in records:
+    for index, record in enumerate(records):
         if record not in helpers:
             trace_id = label(dig(record, "id") or episode.get("id")) or source.name
             read = partial(_trace, trace_id, record, helpers, episode, source)
-            yield read_or_error_row(read, trace_id, NAME, f"the trace {trace_id} in {source.path}")
+            trace = read_or_error_row(read, trace_id, NAME, f"the trace {trace_id} in {source.path}")
+            trace.pieces = [source.pointer("traces", index)]
+            yield trace
+
+
+def is_helper(record: Json) -> bool:
+    return _helper_actor(record) is not None
 
 
 def _helper_actor(record: Json) -> Actor | None:

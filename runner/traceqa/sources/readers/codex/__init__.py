@@ -26,7 +26,7 @@ def recognises_old_rollout(source: File) -> bool:
 def read(source: File) -> Iterator[Trace]:
     for log in session_logs(source, _session_id):
         lines = without_repeats(log.lines)
-        trace = Trace(log.id or source.name, NAME, raw=lines)
+        trace = Trace(log.id or source.name, NAME, raw=lines, pieces=log.pointers)
         chat = Chat(trace, source)
         rollout = CodexRollout(chat, lines)
         output = ExecOutput(chat)

@@ -14,7 +14,7 @@ from traceqa.sources.problems import read_or_error_row
 from traceqa.sources.reader import Reader
 from traceqa.sources.readers.hud.records import NAME, add_events, choose_score, dashed, describe
 from traceqa.sources.readers.hud.spans import add_spans
-from traceqa.sources.records import BadLine, Record, objects_among
+from traceqa.sources.records import BadLine, Record, objects_among, pointers_of
 
 __all__ = ["NAME", "REPLY_READER", "SPAN_READER"]
 _WRITTEN_ID = re.compile(r'"trace_id":\s*"([\w-]+)"')
@@ -59,7 +59,7 @@ def _trace_id(record: Record) -> str:
 
 
 def _trace_of_spans(trace_id: str, records: list[Record], source: File) -> Trace:
-    trace = Trace(trace_id, NAME, status="running")
+    trace = Trace(trace_id, NAME, status="running", pieces=pointers_of(records))
     spans = objects_among(records)
     add_spans(Chat(trace, source), spans)
     add_bad_lines(trace, source.part(source.name, lambda: records))

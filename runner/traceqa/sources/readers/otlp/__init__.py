@@ -7,6 +7,7 @@ from functools import partial
 
 from traceqa.core.errors import UnreadableError
 from traceqa.core.jsonutil import Json
+from traceqa.core.location import Pointer
 from traceqa.core.trace import Trace
 from traceqa.sources.file import File
 from traceqa.sources.leftovers import add_bad_line, add_unread_turns
@@ -14,7 +15,15 @@ from traceqa.sources.problems import read_or_error_row, unreadable
 from traceqa.sources.reader import Reader
 from traceqa.sources.readers.otlp.conventions import follows_a_convention
 from traceqa.sources.readers.otlp.conversation import SpanConversation
-from traceqa.sources.readers.otlp.spans import LOG_HOLDERS, SPAN_HOLDERS, as_hex, entries_in, spans_of, trace_id_of
+from traceqa.sources.readers.otlp.spans import (
+    LOG_HOLDERS,
+    SPAN_HOLDERS,
+    as_hex,
+    entries_in,
+    located_entries_in,
+    spans_of,
+    trace_id_of,
+)
 from traceqa.sources.records import BadLine, Record
 from traceqa.sources.turns import may_hold_a_conversation
 
@@ -35,12 +44,13 @@ def read(source: File) -> Iterator[Trace]:
     for record in damaged:
         damage_by_trace[frozenset(map(as_hex, _TRACE_ID.findall(record.value.text)))].append(record)
     has_rows = False
-    for trace_id, entries in _entries_by_trace(source):
+    for trace_id, entries, pieces in _entries_by_trace(source):
         name = trace_id or source.name
         trace = read_or_error_row(partial(trace_of, name, entries), name, NAME, f"{source.path}, trace {name}")
         if trace.was_read and trace.raw is None:
             continue
         has_rows = True
+        trace.pieces = pieces
         own = damage_by_trace.pop(frozenset([name]), [])
         for record in own:
             add_bad_line(trace, record, source.path.name)
@@ -72,19 +82,23 @@ def trace_of(name: str, entries: list[Json]) -> Trace:
     return trace
 
 
-def _entries_by_trace(source: File) -> Iterator[tuple[str, list[Json]]]:
+def _entries_by_trace(source: File) -> Iterator[tuple[str, list[Json], list[Pointer]]]:
     """A trace's spans may be on any lines. A first pass finds each one's last, so that few are held at a time."""
     last_lines: dict[str, int] = {}
     for line, record in enumerate(source.records()):
         for entry in entries_in(record.value):
             last_lines[trace_id_of(entry)] = line
     held: dict[str, list[Json]] = defaultdict(list)
+    pieces: dict[str, list[Pointer]] = defaultdict(list)
     for line, record in enumerate(source.records()):
-        names: dict[str, None] = {}
-        for entry in entries_in(record.value):
+        on_this_line: dict[str, list[Pointer]] = defaultdict(list)
+        for keys, entry in located_entries_in(record.value):
             name = trace_id_of(entry)
             held[name].append(entry)
-            names[name] = None
-        for name in names:
+            on_this_line[name].append((*record.pointer, *keys))
+        # Log records that are not about a model are no entries, and may be those of another trace.
+        is_one_traces_line = len(on_this_line) == 1 and not any(key in record.value for key in LOG_HOLDERS)
+        for name, pointers in on_this_line.items():
+            pieces[name] += [record.pointer] if is_one_traces_line else pointers
             if last_lines.get(name, line) <= line:
-                yield name, held.pop(name)
+                yield name, held.pop(name), pieces.pop(name)

@@ -7,9 +7,12 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from traceqa.core.jsonutil import Json, decoded, dig, label, mapping, mappings, number, pick, words
+from traceqa.core.location import Pointer
 
 SPAN_HOLDERS = ("resourceSpans", "resource_spans", "batches")
 LOG_HOLDERS = ("resourceLogs", "resource_logs")
+_SPAN_LEVELS = (SPAN_HOLDERS, ("scopeSpans", "scope_spans", "instrumentationLibrarySpans"), ("spans",))
+_LOG_LEVELS = (LOG_HOLDERS, ("scopeLogs", "scope_logs"), ("logRecords", "log_records"))
 _BASE64_ID = re.compile(r"[A-Za-z0-9+/]{22}==|[A-Za-z0-9+/]{11}=")
 _DROPPED = ("droppedAttributesCount", "dropped_attributes_count", "droppedEventsCount", "dropped_events_count")
 
@@ -31,14 +34,28 @@ class Span:
 
 def entries_in(record: Any) -> Iterator[Json]:
     """The spans of one export, and those of its log records that are about a model."""
-    for resource in mappings(pick(mapping(record), *SPAN_HOLDERS)):
-        for scope in mappings(pick(resource, "scopeSpans", "scope_spans", "instrumentationLibrarySpans")):
-            yield from mappings(scope.get("spans"))
-    for resource in mappings(pick(mapping(record), *LOG_HOLDERS)):
-        for scope in mappings(pick(resource, "scopeLogs", "scope_logs")):
-            for log in mappings(pick(scope, "logRecords", "log_records")):
-                if words(_event(log)["event.name"]).startswith("gen_ai."):
-                    yield log | {"is_log": True}
+    return (entry for _, entry in located_entries_in(record))
+
+
+def located_entries_in(record: Any) -> Iterator[tuple[Pointer, Json]]:
+    """The same, each with the keys that lead to it."""
+    yield from _nested(mapping(record), _SPAN_LEVELS)
+    for keys, log in _nested(mapping(record), _LOG_LEVELS):
+        if words(_event(log)["event.name"]).startswith("gen_ai."):
+            yield keys, log | {"is_log": True}
+
+
+def _nested(holder: Json, levels: tuple[tuple[str, ...], ...], keys: Pointer = ()) -> Iterator[tuple[Pointer, Json]]:
+    """The objects in lists within lists. Each level gives the spellings of its list's key."""
+    if not levels:
+        yield keys, holder
+        return
+    items = pick(holder, *levels[0])
+    if isinstance(items, list):
+        key = next(key for key in levels[0] if holder.get(key) is items)
+        for index, item in enumerate(items):
+            if isinstance(item, dict):
+                yield from _nested(item, levels[1:], (*keys, key, index))
 
 
 def trace_id_of(entry: Json) -> str:

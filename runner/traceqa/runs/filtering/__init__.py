@@ -1,0 +1,1 @@
+"""Writing out the traces that a run cleared, and nothing of the others."""
