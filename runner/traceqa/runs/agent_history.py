@@ -2,13 +2,16 @@
 
 from collections.abc import Iterable
 from dataclasses import replace
+from typing import TypeVar
 
 from traceqa.agents.builtin import BUILTIN
 from traceqa.core.errors import SetupError
-from traceqa.core.history import AgentHistory, ContentLabel, Place
+from traceqa.core.history import AgentHistory, ContentLabel, PastResult, Place
 from traceqa.runs.stored_traces import hold_the_same_trace
 from traceqa.store.history import BY_WORKSPACE
 from traceqa.store.store import Store
+
+_Item = TypeVar("_Item", PastResult, ContentLabel)
 
 
 def load_history(store: Store, name: str, defined: Iterable[str] = ()) -> AgentHistory:
@@ -22,10 +25,27 @@ def load_history(store: Store, name: str, defined: Iterable[str] = ()) -> AgentH
 
     # Only what is labelled is looked up, since that reads workspaces.
     digests = _digests_of_old_traces(store, {label.place.trace_id for label in labels})
-    if digests:
-        results = [replace(result, content=digests.get(result.content, result.content)) for result in results]
-        labels = [replace(label, content=digests.get(label.content, label.content)) for label in labels]
-    return AgentHistory(agent, store.history.versions(agent), results, labels)
+    repeated = {digests.get(content, content) for content in _repeated_within_a_run(results)}
+
+    def identified(item: _Item) -> _Item:
+        content = digests.get(item.content, item.content)
+        if content in repeated:
+            content += f" {item.place.id}"
+        return item if content == item.content else replace(item, content=content)
+
+    versions = store.history.versions(agent)
+    return AgentHistory(agent, versions, list(map(identified, results)), list(map(identified, labels)))
+
+
+def _repeated_within_a_run(results: Iterable[PastResult]) -> set[str]:
+    """Two trials of one run may have done just the same. They are still two traces, which only their ids tell apart."""
+    first_ids: dict[tuple[str, str], str] = {}
+    repeated = set()
+    for result in results:
+        place = result.place
+        if place.run_id and first_ids.setdefault((place.run_id, result.content), place.id) != place.id:
+            repeated.add(result.content)
+    return repeated
 
 
 def _agent_named(name: str, known: set[str], base_agents: dict[tuple[str, str], str]) -> str:

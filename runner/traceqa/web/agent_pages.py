@@ -35,7 +35,7 @@ def agent_page(app: App, name: str, a: str = "", b: str = "", skip: Number = 0) 
     pair = _pair(list(rows), a, b)
     return app.page(
         "agent",
-        name=history.agent,
+        agent_name=history.agent,
         agent=agent,
         is_builtin=history.agent in BUILTIN,
         spec=app.library.spec(history.agent),
