@@ -51,7 +51,7 @@ def paired_interval(changes: Sequence[float], scale: Interval) -> Interval:
     if len(moves) < FEWEST_MOVES_TO_TELL:
         interval = _interval_of_mean(clusters, scale, unseen=scale)
         return Interval(min(interval.low, 0.0), max(interval.high, 0.0))
-    # Enough clusters moved to show how large a move can be. One that was not drawn may move as far, in either direction.
+    # Enough clusters moved to show how large a move can be. One that was not drawn may move as far, either way.
     mean = fmean(changes)
     unseen = Interval(max(scale.low, min(mean, 0.0) - max(moves)), min(scale.high, max(mean, 0.0) + max(moves)))
     return _interval_of_mean(clusters, scale, unseen)
