@@ -33,13 +33,17 @@ def agent_page(app: App, name: str, a: str = "", b: str = "", skip: Number = 0) 
         versions.setdefault(agent.version, AgentVersion(agent.version, agent.definition, spec=None))
     rows = {f"{row.agent_version or 'unknown'} {row.model}": row for row in validate_versions(history)}
     pair = _pair(list(rows), a, b)
+    columns = _columns_using(app, history.agent) if agent else []
+    # A column that adds a query, or withholds data, runs a version of its own.
+    current = {agent.version, *(column["version"] for column in columns)} if agent else set()
     return app.page(
         "agent",
         agent_name=history.agent,
         agent=agent,
         is_builtin=history.agent in BUILTIN,
         spec=app.library.spec(history.agent),
-        columns=_columns_using(app, history.agent),
+        columns=columns,
+        current=current,
         labels=len({label.content for label in history.labels}),
         versions=versions,
         rows=rows,
@@ -67,7 +71,7 @@ def _differences(first: VersionValidation, second: VersionValidation) -> list[di
 
 def _columns_using(app: AppState, agent: str) -> list[dict[str, Any]]:
     return [
-        {"run": taskset.run, "name": column.name}
+        {"run": taskset.run, "name": column.name, "version": app.library.agent_for(column).version}
         for taskset in app.tasksets.values()
         for column in taskset.columns.values()
         if column.agent == agent
