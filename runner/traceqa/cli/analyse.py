@@ -14,7 +14,7 @@ def run(
     sources: o.Sources,
     agent: Annotated[
         o.Texts,
-        Option("--agent", "-a", metavar="NAME", help="A name, or FILE.py:NAME. Default: the four standard ones."),
+        Option("--agent", "-a", metavar="NAME", help="A name, FILE.toml or FILE.py:NAME. Default: the standard four."),
     ] = None,
     query: Annotated[str | None, Option(metavar="TEXT", help="What the agents should focus on.")] = None,
     models: ModelOptions,
