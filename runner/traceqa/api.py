@@ -16,7 +16,7 @@ from traceqa.core.settings import load_settings
 from traceqa.core.task_check import TaskCheck
 from traceqa.core.trace import Trace
 from traceqa.insights.baseline_lookup import BaselineLookup
-from traceqa.insights.compare import Comparison
+from traceqa.insights.compare import RunComparison
 from traceqa.insights.gate import Gate, GateResult
 from traceqa.insights.labels import read_labels
 from traceqa.insights.tasks import TaskSummary
@@ -185,7 +185,7 @@ def open_run(run_id: str | None = None, *, store: _File | None = None) -> Run:
         return Run(opened.run(run_id).run_id, opened.root)
 
 
-def compare(a: Run | _Sources, b: Run | _Sources, *, store: _File | None = None, **settings: Any) -> Comparison:
+def compare(a: Run | _Sources, b: Run | _Sources, *, store: _File | None = None, **settings: Any) -> RunComparison:
     """How B's score differs from A's, task by task. A string is a stored run's id or name, or else a source."""
     return compare_references(_side(a), _side(b), load_settings(store=store, **settings), given=settings)
 

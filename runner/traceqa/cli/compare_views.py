@@ -4,13 +4,13 @@ from collections.abc import Sequence
 
 from traceqa.cli.output import out, print_table, say
 from traceqa.core.text import count
-from traceqa.insights.compare import Comparison, Difference, TaskPair
+from traceqa.insights.compare import Difference, RunComparison, TaskPair
 from traceqa.insights.compare_findings import NewFinding
 
 _SHOWN = 15
 
 
-def print_comparison(comparison: Comparison) -> None:
+def print_comparison(comparison: RunComparison) -> None:
     for letter, side in zip("AB", comparison.sides, strict=True):
         say(f"{letter}: {side}", console=out)
     out.print()

@@ -51,7 +51,7 @@ class TaskPair:
 
 
 @dataclass(frozen=True)
-class Comparison(Difference):
+class RunComparison(Difference):
     """How B differs from A. Its own figures are those that the eval reported."""
 
     corrected: Difference | None  # None unless an agent corrects the score on both sides.
@@ -107,7 +107,7 @@ class Comparison(Difference):
         return [summary, *({"kind": "task", "task_id": pair.task_id, "a": pair.a, "b": pair.b} for pair in self.pairs)]
 
 
-def compare_sides(a: Side, b: Side, notes: Sequence[str] = ()) -> Comparison:
+def compare_sides(a: Side, b: Side, notes: Sequence[str] = ()) -> RunComparison:
     """`notes` are what the caller has to say about how the sides were chosen."""
     pairs = [_pair(task_id, a, b) for task_id in sorted(a.task_ids | b.task_ids)]
     if not any(pair.is_paired for pair in pairs):
@@ -127,7 +127,7 @@ def compare_sides(a: Side, b: Side, notes: Sequence[str] = ()) -> Comparison:
     paired = sum(pair.is_paired for pair in pairs)
     if paired < FEWEST_MOVES_TO_TELL:
         sentences.append(f"With only {count(paired, 'task')} in common, no difference can be told from noise.")
-    return Comparison(
+    return RunComparison(
         **asdict(reported),
         corrected=corrected,
         conclusion=" ".join(sentences),

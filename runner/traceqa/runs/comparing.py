@@ -10,7 +10,7 @@ from traceqa.core.errors import SetupError
 from traceqa.core.records import RunInfo, StoredRun, TraceRecord
 from traceqa.core.settings import Settings
 from traceqa.core.trace import Trace
-from traceqa.insights.compare import Comparison, compare_sides
+from traceqa.insights.compare import RunComparison, compare_sides
 from traceqa.insights.compare_side import Side
 from traceqa.sources.services import is_service
 from traceqa.sources.walk import STORE_MARKER
@@ -40,7 +40,7 @@ SideReference = str | RunInStore | Sequence[str | Trace]
 
 def compare_references(
     a: SideReference, b: SideReference, settings: Settings, given: Collection[str] = ()
-) -> Comparison:
+) -> RunComparison:
     """`given` names the settings that the user gave for this comparison."""
     # B is found first, so that the same name on both sides means the last two runs of that name.
     found_b = _resolve(b, settings.store, other_than=None)
