@@ -16,7 +16,7 @@ from traceqa.core.settings import Settings
 from traceqa.core.text import one_line
 from traceqa.insights.baseline_lookup import BaselineLookup
 from traceqa.insights.gate import Gate, GateResult
-from traceqa.report.facts import OUTCOMES, run_facts, score_line
+from traceqa.report.facts import OUTCOMES, reviews_line, run_facts, score_line
 from traceqa.report.files import ReportFiles
 from traceqa.store.store import Store
 
@@ -84,11 +84,7 @@ def _print_reviews(console: Console, gate: GateResult) -> None:
     reviewed = gate.reviewed
     if not reviewed:
         return
-    if gate.honour_reviews:
-        heading = "These reviews count in the corrected score and in the checks:"
-    else:
-        heading = "These reviews count in the corrected score. The checks ignore them without honour_reviews = true:"
-    indented(console, f"\n{heading}", 0)
+    indented(console, f"\n{reviews_line(gate)}", 0)
     for analysis, review in reviewed[:_SHOWN]:
         traits = [analysis.analysis_id, analysis.about, analysis.agent, f"{review.decision}: {one_line(review.reason)}"]
         indented(console, "  ".join(traits), style="dim")
