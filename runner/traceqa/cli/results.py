@@ -72,7 +72,11 @@ def results(
             if outcome:
                 raise SetupError("A rate needs every outcome. Leave out --outcome, or --by.")
             _print_groups(
-                opened.load(info), by, agent or [], where or [], "json" if json and format == "table" else format
+                opened.load_outcomes(info),
+                by,
+                agent or [],
+                where or [],
+                "json" if json and format == "table" else format,
             )
             return
         warn_if_unfinished(info)

@@ -49,7 +49,9 @@ def _print_csv(trend: Trend) -> None:
     rows = [_flat_row(point) for point in trend.points]
     columns = list(dict.fromkeys(name for row in rows for name in row))
     writer = csv.writer(sys.stdout)
-    for values in (columns, *([row.get(name) for name in columns] for row in rows)):
+    writer.writerow(map(guarded, columns))
+    for row in rows:
+        values = (row.get(name) for name in columns)
         writer.writerow(guarded(value) if isinstance(value, str) else value for value in values)
 
 
