@@ -85,6 +85,15 @@ def test_a_python_agents_version_is_the_same_in_another_process_and_folder():
     assert printed.strip() == python_version(PYTHON)
 
 
+def test_a_secret_that_a_function_uses_is_not_kept_with_the_definition(cli, model):
+    secret = "ghp_" + "a1B2c3D4e5F6" * 3
+    Path("mine.py").write_text(PYTHON.replace('"keys"', repr(secret)).replace("sorted(WORDS)", "len(WORDS)"))
+    cli("run", many(1), "-a", "mine.py:mine")
+    printed = cli("validate", "-a", "mine", "--json").out
+    assert "'logs'" in printed
+    assert secret not in printed
+
+
 @given(st.text(st.sampled_from("\"'\\\n\r\t\x00\x7f u#é\u2028😀"), min_size=1))
 @example('\nends with three """')
 @example('a\\\n  b ""\n""""\\')

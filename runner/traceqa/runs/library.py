@@ -10,9 +10,9 @@ from traceqa.agents.agent import Agent
 from traceqa.agents.builtin import BUILTIN
 from traceqa.agents.catalog import catalog, choose, described
 from traceqa.core.errors import SetupError
-from traceqa.core.history import AgentVersion
 from traceqa.core.settings import DataNames, Settings
 from traceqa.core.text import digest, visible
+from traceqa.runs.agent_versions import version_of
 from traceqa.store.store import Store
 
 # A store may have come from anywhere, so no key that loads Python is ever taken from it, or from a browser.
@@ -96,7 +96,7 @@ class AgentLibrary:
     def _define(self, name: str, spec: dict[str, Any]) -> None:
         plain = _plain_spec(spec)
         agent = described(name, plain)
-        self._store.history.save_version(name, AgentVersion(agent.version, agent.definition, plain))
+        self._store.history.save_version(name, version_of(agent, self._settings.redact, plain))
         self.made[name] = agent
 
 

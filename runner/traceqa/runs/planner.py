@@ -11,12 +11,12 @@ from traceqa.agents.agent import Agent
 from traceqa.agents.schema import with_bounds_in_words
 from traceqa.analysis.job import Job
 from traceqa.analysis.model_choice import falls_back_to_rules, model_for
-from traceqa.core.history import AgentVersion
 from traceqa.core.records import AgentInfo, Analysis, Purpose, TraceRecord
 from traceqa.core.result import Result
 from traceqa.core.settings import Settings
 from traceqa.core.text import one_line
 from traceqa.core.trace import Trace
+from traceqa.runs.agent_versions import version_of
 from traceqa.runs.eligibility import has_own_analysis, without_judging
 from traceqa.runs.executors.executor import Executor
 from traceqa.runs.filtering.versions import location_to_record
@@ -276,7 +276,7 @@ class Planner:
     def _save_version(self, agent: Agent) -> None:
         if (agent.name, agent.version) not in self._saved_versions:
             history = self._store.history
-            version = AgentVersion(agent.version, agent.definition, spec=None)
+            version = version_of(agent, self._settings.redact)
             history.save_version(history.base_agent(self._run_id, agent.name), version)
             self._saved_versions.add((agent.name, agent.version))
 

@@ -10,9 +10,9 @@ from traceqa.agents.agent_file import agent_file
 from traceqa.agents.builtin import BUILTIN
 from traceqa.agents.field_lines import field_lines
 from traceqa.core.errors import SetupError
-from traceqa.core.history import AgentVersion
 from traceqa.insights.versions import VersionValidation, share_in_words, validate_versions
 from traceqa.runs.agent_history import load_history
+from traceqa.runs.agent_versions import version_of
 from traceqa.web.state import App, AppState, Number
 
 router = APIRouter()
@@ -30,7 +30,7 @@ def agent_page(app: App, name: str, a: str = "", b: str = "", skip: Number = 0) 
     agent = app.library.agents.get(history.agent)
     versions = {version.version: version for version in history.versions}
     if agent:
-        versions.setdefault(agent.version, AgentVersion(agent.version, agent.definition, spec=None))
+        versions.setdefault(agent.version, version_of(agent, app.settings.redact))
     rows = {f"{row.agent_version or 'unknown'} {row.model}": row for row in validate_versions(history)}
     pair = _pair(list(rows), a, b)
     columns = _columns_using(app, history.agent) if agent else []
