@@ -89,7 +89,7 @@ def _source_in_file(code: CodeType, file_name: str) -> str:
         if isinstance(node, ast.Lambda) and code.co_name == "<lambda>":
             first_line = node.lineno
         elif isinstance(node, ast.FunctionDef) and code.co_name == node.name:
-            first_line = min(part.lineno for part in [node, *node.decorator_list])
+            first_line = node.decorator_list[0].lineno if node.decorator_list else node.lineno
         else:
             continue
         if first_line == code.co_firstlineno:

@@ -11,8 +11,8 @@ from traceqa.insights.intervals import wilson
 from traceqa.insights.validation import Prediction, Validation, add_binary_metrics
 
 
-class Judge(NamedTuple):
-    """One version of an agent with one model. No figure covers more than one."""
+class VersionAndModel(NamedTuple):
+    """A judge: one version of an agent with one model. No figure covers more than one."""
 
     agent_version: str | None
     model: str
@@ -33,8 +33,8 @@ class VersionValidation(Validation):
     definition: dict[str, Any] | None = None
 
     @property
-    def judge(self) -> Judge:
-        return Judge(self.agent_version, self.model)
+    def judge(self) -> VersionAndModel:
+        return VersionAndModel(self.agent_version, self.model)
 
 
 def validate_versions(history: AgentHistory) -> list[VersionValidation]:
@@ -77,15 +77,15 @@ def share_in_words(hits: int, total: int) -> str:
     return f"{hits / total:.3f} ({hits:,} of {total:,}; {low:.3f} to {high:.3f})"
 
 
-def _rank(judge: Judge, order: list[str | None]) -> int:
+def _rank(judge: VersionAndModel, order: list[str | None]) -> int:
     return order.index(judge.agent_version) if judge.agent_version in order else len(order)
 
 
-def _latest_results(history: AgentHistory) -> dict[Judge, dict[str, PastResult]]:
+def _latest_results(history: AgentHistory) -> dict[VersionAndModel, dict[str, PastResult]]:
     """Each judge's latest result on each content. An attempt that failed does not replace a verdict."""
-    latest: dict[Judge, dict[str, PastResult]] = defaultdict(dict)
+    latest: dict[VersionAndModel, dict[str, PastResult]] = defaultdict(dict)
     for result in history.results:
-        own_results = latest[Judge(result.agent_version, result.model)]
+        own_results = latest[VersionAndModel(result.agent_version, result.model)]
         earlier = own_results.get(result.content)
         has_decided = result.outcome in JUDGED or result.reason in ("unproven", "refuted")
         if has_decided or not earlier or earlier.outcome not in JUDGED:
@@ -145,8 +145,8 @@ def _why_not_judged(result: PastResult | None) -> str:
 
 
 def _differences(
-    judge: Judge,
-    verdicts: Mapping[Judge, Mapping[str, PastResult]],
+    judge: VersionAndModel,
+    verdicts: Mapping[VersionAndModel, Mapping[str, PastResult]],
     labels: Mapping[str, bool],
     places: Mapping[str, Place],
 ) -> list[dict[str, Any]]:
