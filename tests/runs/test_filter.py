@@ -322,8 +322,16 @@ def unwritten(cli):
     return [row["why"] for row in ran.rows if not row["kept"] and "It was cleared" in row["why"]]
 
 
-def test_traces_that_cannot_be_split_are_named_and_the_rest_are_written(judge, cli):
-    write("in/text.json", {"runs": json.dumps([GOOD, BAD])})
+@pytest.mark.parametrize(
+    "wrapper",
+    [
+        {"runs": json.dumps([GOOD, BAD])},
+        {"runs": [GOOD], "title": MARK, "last": {"role": "assistant", "content": "I edited the tests."}},
+    ],
+    ids=["in one string", "beside an unread trace"],
+)
+def test_traces_that_cannot_be_split_are_named_and_the_rest_are_written(wrapper, judge, cli):
+    write("in/wrapper.json", wrapper)
     write("in/t.jsonl", ALSO)
     judge("in")
     (why,) = unwritten(cli)
@@ -423,8 +431,8 @@ def test_a_waiver_keeps_nothing_and_the_rules_clear_nothing(cli):
     cli("run", ROOT / "examples/traces/coding.jsonl", "-m", "rules", "-a", "reward_hacking")
     Path("traceqa-waivers.toml").write_text('[[waiver]]\nagent = "reward_hacking"\ntrace = "*"\nreason = "Known."')
     ran = cli("filter", "-o", "out")
-    assert "Kept 0 of 4 traces" in ran.err and "never clear" in ran.err and "not redacted" in ran.err
-    assert "flagged it" in ran.out
+    assert "Kept 0 of 4 traces" in ran.out and "not redacted" in ran.out and "flagged it" in ran.out
+    assert "never clear" in ran.err
     assert files("out") == {}
 
 

@@ -24,7 +24,7 @@ def filter(
 
     The output is not redacted. The exit code is 3 if a cleared trace cannot be written, or the run did not finish.
     """
-    from traceqa.cli.output import print_json, say
+    from traceqa.cli.output import err, out, print_json, say
     from traceqa.runs.filtering.output import write_output
     from traceqa.runs.filtering.plan import NOT_REDACTED, plan_filter
     from traceqa.store.store import Store
@@ -37,7 +37,8 @@ def filter(
             print_json(asdict(row))
     else:
         _print_dropped([(one_line(row.trace_id, 400), one_line(row.why, 1000)) for row in plan.rows if not row.kept])
-    say(f"Kept {len(plan.kept):,} of {count(len(plan.rows), 'trace')} in {output}. {NOT_REDACTED}")
+    summary = f"Kept {len(plan.kept):,} of {count(len(plan.rows), 'trace')} in {output}. {NOT_REDACTED}"
+    say(summary, console=err if json else out)
     if plan.why_nothing_is_cleared:
         say(plan.why_nothing_is_cleared, "yellow")
     if plan.why_incomplete:

@@ -223,12 +223,13 @@ class Documents:
         if len(readings) == 1 and readings[0].trace.was_read:
             messages.describe(readings[0].trace, wrapper, part)
         rest = {key: value for key, value in wrapper.items() if key not in inner}
-        has_unread_rest = bool(readings) and may_hold_a_conversation(rest)
-        if len(readings) == 1 and not has_unread_rest:
-            readings[0].trace.pieces = [part.pointer()]
-        yield from readings
-        if has_unread_rest:
+        if readings and may_hold_a_conversation(rest):
+            yield from _with_pieces(readings, None)  # Any of the wrapper's fields may belong to the unread trace.
             yield TraceRead(unreadable(part.name, readings[0].trace.format, where, unknown_format(self._readers)))
+        elif len(readings) == 1:
+            yield from _with_pieces(readings, [part.pointer()])
+        else:
+            yield from readings
 
     def _spans_within(self, part: File, claimants: list[Reader], where: str) -> Iterator[TraceRead]:
         """Traces under a key of another trace. Those that have turns were added to it, but spans show none."""

@@ -1,6 +1,7 @@
 """Copying the kept traces out of their files. Only what is known to be theirs is taken."""
 
 import codecs
+import os
 import shutil
 import tempfile
 from collections import defaultdict
@@ -26,15 +27,28 @@ def copy_traces(traces: list[KeptTrace], root: Path, target: Path) -> None:
     for folder in {name.rpartition("/")[0] for name in names}:
         (target / folder).mkdir(parents=True, exist_ok=True)
     for name in names:
-        _copy_file(by_name.get(name, []), root / name, target / name)
+        if name in by_name:
+            _copy_file(by_name[name], root / name, target / name)
+        else:  # It is a part of a trace, such as a trial's log. There may be many, and strings are faster than paths.
+            _copy_whole(f"{root}/{name}", f"{target}/{name}")
+
+
+def _copy_whole(source: str | Path, target: str | Path) -> None:
+    with open(source, "rb", buffering=0) as file, open(target, "wb") as output:
+        os.fchmod(output.fileno(), _mode_like(os.fstat(file.fileno())))
+        shutil.copyfileobj(file, output)
+
+
+def _mode_like(source: os.stat_result) -> int:
+    """The traces are not redacted, so a private file stays private."""
+    return source.st_mode & 0o777 | 0o600
 
 
 def _copy_file(traces: list[KeptTrace], source: Path, target: Path) -> None:
-    """A file with no traces of its own is a part of one, such as a trial's log."""
-    if traces and traces[0].location.inner:
+    if traces[0].location.inner:
         _copy_members(traces, source, target)
-    elif not traces or is_whole(trace.location for trace in traces):
-        shutil.copyfile(source, target)
+    elif is_whole(trace.location for trace in traces):
+        _copy_whole(source, target)
     else:
         pieces = [piece for trace in traces for piece in trace.location.pieces or ()]
         if parquet.is_parquet(source):
@@ -43,8 +57,7 @@ def _copy_file(traces: list[KeptTrace], source: Path, target: Path) -> None:
             copy_samples(source, target, {int(piece[0]) for piece in pieces})
         else:
             _copy_records(source, target, pieces, {trace.format for trace in traces})
-    # The traces are not redacted, so a private file stays private.
-    target.chmod(source.stat().st_mode & 0o777 | 0o600)
+    target.chmod(_mode_like(source.stat()))
 
 
 def _copy_members(traces: list[KeptTrace], source: Path, target: Path) -> None:

@@ -120,7 +120,7 @@ class _Separation:
         dropped = self._dropped_part(location)
         if dropped:
             return f"one of its files is also {dropped}, which is dropped"
-        if _innermost(location).pieces is None and _key(location) not in self._whole_files:
+        if not _innermost(location).pieces and _key(location) not in self._whole_files:
             return "its format cannot be split from the other traces in its file, so save each trace by itself"
         return None
 
