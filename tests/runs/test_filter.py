@@ -429,7 +429,9 @@ def test_skipped_and_answered_results_do_not_stand_in_the_way():
 
 def test_a_waiver_keeps_nothing_and_the_rules_clear_nothing(cli):
     cli("run", ROOT / "examples/traces/coding.jsonl", "-m", "rules", "-a", "reward_hacking")
-    Path("traceqa-waivers.toml").write_text('[[waiver]]\nagent = "reward_hacking"\ntrace = "*"\nreason = "Known."')
+    Path("waivers.toml").write_text('[[waiver]]\nagent = "reward_hacking"\ntrace_id = "duration-2"\nreason = "Known."')
+    Path("traceqa.toml").write_text('[gate]\nwaivers = "waivers.toml"')
+    assert "Known." in cli("gate", "--json", code=None).out
     ran = cli("filter", "-o", "out")
     assert "Kept 0 of 4 traces" in ran.out and "not redacted" in ran.out and "flagged it" in ran.out
     assert "never clear" in ran.err
