@@ -234,7 +234,11 @@ def test_parquet_keeps_its_schema_and_no_value_of_a_dropped_row(round_trip):
 def test_inspect_logs_keep_nothing_of_a_dropped_sample(round_trip):
     good = formats.inspect_sample(id="good")
     bad = formats.inspect_sample(id=MARK, attachments={"p": MARK})
-    header = {"version": 2, "status": "success", "eval": {"task": "count", "dataset": {"sample_ids": ["good", MARK]}}}
+    header = {
+        "version": 2,
+        "status": "success",
+        "eval": {"task": "count", "dataset": {"samples": 2, "sample_ids": ["good", MARK]}},
+    }
     header["results"] = {"scores": [{"scorer": "style", "name": "brevity", "metrics": {"mean": {"value": 1}}}]}
     write("logs/a.json", header | {"samples": [bad, good], "reductions": [{"answer": MARK}]})
     with zipfile.ZipFile("logs/b.eval", "w", zipfile.ZIP_ZSTANDARD) as log:
@@ -247,6 +251,12 @@ def test_inspect_logs_keep_nothing_of_a_dropped_sample(round_trip):
     with zipfile.ZipFile("out/b.eval") as log:
         assert log.read("samples/good_epoch_1.json") == json.dumps(good).encode()
         assert json.loads(log.read("summaries.json")) == [good]
+
+
+def test_an_inspect_log_that_was_cancelled_lacks_no_sample_once_it_is_cut_down(round_trip):
+    samples = [formats.inspect_sample(id="good"), formats.inspect_sample(id="bad", attachments={"p": MARK})]
+    write("log.json", {"version": 2, "status": "cancelled", "eval": {"task": "count"}, "samples": samples})
+    round_trip("log.json")
 
 
 def test_a_sample_of_a_retried_inspect_eval_is_written_once(judge, cli):

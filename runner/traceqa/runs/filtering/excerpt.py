@@ -58,7 +58,10 @@ def _cut(text: str, start: int, end: int, selection: Selection, formats: Collect
             parts.append(label + json.dumps(wanted.value))
         elif wanted is WHOLE:
             parts.append(text[member.start : member.end])
-    separator = text[members[0].end : members[1].start] if members[1:] else ""
+    for key, wanted in selection.items():
+        if isinstance(wanted, Replacement) and key not in by_key:
+            parts.append(f"{json.dumps(key)}: {json.dumps(wanted.value)}")
+    separator = text[members[0].end : members[1].start] if members[1:] else ", "
     return text[start : members[0].start] + separator.join(parts) + text[members[-1].end : end]
 
 

@@ -15,7 +15,7 @@ def copy_samples(source: Path, target: Path, indexes: Collection[int]) -> None:
     with zipfile.ZipFile(source) as log, zipfile.ZipFile(target, "w", zipfile.ZIP_DEFLATED) as output:
         names = log.namelist()
         header = next(name for name in HEADERS if name in names)
-        output.writestr(header, json.dumps(inspect_header(mapping(json.loads(log.read(header))))))
+        output.writestr(header, json.dumps(inspect_header(mapping(json.loads(log.read(header))), len(indexes))))
         samples = [member for index, member in enumerate(log.infolist()) if index in indexes]
         for member in samples:
             output.writestr(member.filename, log.read(member), member.compress_type)

@@ -31,7 +31,8 @@ def with_shared_fields(holder: dict[Any, Any], selection: Selection, formats: Co
     """The selection from an object that holds traces, with the fields that they share."""
     shared: Selection = {key: WHOLE for key, value in holder.items() if _is_a_label(value)}
     if inspect_ai.NAME in formats and "eval" in holder and "samples" in selection:
-        shared = {key: Replacement(value) for key, value in inspect_header(holder).items()}
+        header = inspect_header(holder, len(_selected(holder, selection, "samples")))
+        shared = {key: Replacement(value) for key, value in header.items()}
     elif tau2.NAME in formats and "agent_info" in mapping(holder.get("info")):
         return shared | selection | _of_tau2(holder, selection)
     elif verifiers.NAME in formats and "ok" in holder and "traces" in selection:
@@ -47,16 +48,19 @@ def _is_a_label(value: Any) -> bool:
     return not isinstance(value, dict | list)
 
 
-def inspect_header(header: Json) -> Json:
+def inspect_header(header: Json, samples: int) -> Json:
     """Without the list of samples, their reductions, and the metrics of them all. It still names the main score."""
     kept: Json = {key: header[key] for key in ("version", "status", "eval", "plan") if key in header}
     dataset = dig(header, "eval", "dataset")
     if isinstance(dataset, dict):
         kept["eval"] = header["eval"] | {"dataset": without(dataset, "sample_ids")}
     results = mapping(header.get("results"))
-    if results:
-        scores = [without(score, "metrics", "metadata") for score in mappings(results.get("scores"))]
-        kept["results"] = without({"scores": scores, "headline": results.get("headline")})
+    scores = [
+        {key: score[key] for key in ("name", "scorer", "reducer", "params") if key in score}
+        for score in mappings(results.get("scores"))
+    ]
+    # Without this count, the rest of the data set would be taken for missing.
+    kept["results"] = without({"total_samples": samples, "scores": scores, "headline": results.get("headline")})
     return kept
 
 
