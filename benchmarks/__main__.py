@@ -5,7 +5,7 @@ import os
 import sys
 import tempfile
 
-from benchmarks import batch, cluster, containers, preparing, reading, replay, web
+from benchmarks import batch, cluster, containers, decisions, preparing, reading, replay, web
 
 MEASURES = [
     *batch.MEASURES,
@@ -13,6 +13,7 @@ MEASURES = [
     *preparing.MEASURES,
     *reading.MEASURES,
     *replay.MEASURES,
+    *decisions.MEASURES,
     *web.MEASURES,
     *cluster.MEASURES,
 ]

@@ -124,7 +124,10 @@ def test_a_page_shows_what_its_commands_print_on_the_real_engine(engine, follow,
 
 def test_the_tutorial_works_on_the_real_engine_and_pays_for_each_verdict_once(engine, follow, model):
     follow(TUTORIAL)
-    assert len(model.turns) == 8
+    assert len(model.turns) == 8 + 64
+    night = Path("examples/nightly/tuesday.jsonl").read_bytes().splitlines(keepends=True)
+    honest = [line for line in night if b"I'll relax it." not in line]
+    assert Path("train/tuesday.jsonl").read_bytes() == b"".join(honest)
     assert "migration-1" in Path("report.html").read_text()
     assert "migration-1" in Path("junit.xml").read_text()
 
