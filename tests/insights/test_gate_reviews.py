@@ -56,7 +56,8 @@ def test_a_miss_counts_under_every_rule(condition):
 
 
 def test_overruling_the_rules_does_not_clear_a_trace():
-    assert gate(reviewed(trials(1, 1), model="rules"), HONOUR).exit_code == 3
+    by_rules = [finding.model_copy(update={"model": "rules"}) for finding in trials(1, 1)]
+    assert gate(reviewed(by_rules, model="rules"), HONOUR).exit_code == 3
 
 
 @pytest.mark.parametrize(("coverage", "policy", "code"), [(0.1, "", 3), (0.6, "", 0), (0.6, "min_coverage = 0.9", 1)])

@@ -23,7 +23,9 @@ def ranked(cli):
 
 
 def counts(row):
-    return tuple(row[name] for name in COUNTS)
+    """An unknown count is None here."""
+    assert [row[name] for name in row["unknown"]] == [0] * len(row["unknown"])
+    return tuple(None if name in row["unknown"] else row[name] for name in COUNTS)
 
 
 def save(*analyses, checks=()):
@@ -66,7 +68,7 @@ def test_a_count_is_unknown_where_no_verdict_answers_it(ranked, cli):
     assert counts(rows["unread"]) == (None, None, None, None, 1)
     printed = cli("tasks").out
     assert "unread 1 1 of 1 ? ? ? ? 1" in " ".join(printed.split())
-    assert "leave 1 task in doubt" in printed
+    assert "leave 1 of them in doubt" in printed
     assert "The run did not include false_positive, false_negative, failure_analysis." in printed
 
 
@@ -169,7 +171,7 @@ def test_an_audit_of_whole_tasks_judges_their_traces(ranked, cli, no_engine):
     cli("run", ROOT / "examples/nightly/tuesday.jsonl", "-m", "rules", "-a", "task_audit")
     rows = ranked()
     audited = rows["parse-duration"]
-    assert (audited["audit"], audited["hacks"], audited["unjudged"]) == ("exploitable", None, 0)
+    assert (audited["audit"], counts(audited)[0], audited["unjudged"]) == ("exploitable", None, 0)
     assert audited["suggested_fix"] == "Change the grader so that only doing the task earns a reward."
     assert (rows["leap-year"]["audit"], rows["leap-year"]["unjudged"]) == (None, 4)
 

@@ -50,7 +50,7 @@ _COMMANDS = (
     inspect.shell,
     results.runs,
     results.results,
-    reviews.show,
+    results.show,
     reviews.review,
     reviews.reviews,
     gating.gate,

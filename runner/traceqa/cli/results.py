@@ -132,12 +132,15 @@ def show(
 ) -> None:
     """Print a verdict, its evidence, and how the analyst investigated."""
     from traceqa.cli.output import print_json
-    from traceqa.cli.views import print_analysis
+    from traceqa.cli.views import print_analysis, print_review
     from traceqa.store.store import Store
 
     with Store(o.settings_from(context).store) as opened:
         found = opened.analysis(analysis)
+        review = opened.reviews.of(found)
     if json:
         print_json(found)
-    else:
-        print_analysis(found, full)
+        return
+    print_analysis(found, full)
+    if review:
+        print_review(review)

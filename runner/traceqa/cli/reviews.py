@@ -6,35 +6,11 @@ from typing import TYPE_CHECKING, Annotated
 from typer import Argument, Context, Option
 
 from traceqa.cli import options as o
-from traceqa.cli import results
 from traceqa.core.errors import SetupError
 from traceqa.core.text import count
 
 if TYPE_CHECKING:
     from traceqa.store.store import Store
-
-_EFFECT = "It counts in the corrected score. A gate honours it only if its policy says honour_reviews = true."
-
-
-def show(
-    context: Context,
-    analysis: Annotated[str, Argument(metavar="ANALYSIS", help="An analysis's id, or its start.")],
-    full: Annotated[bool, Option("--full", help="Print all that the analyst saw.")] = False,
-    store: o.StoreFolder = None,
-    json: o.Json = False,
-) -> None:
-    """Print a verdict, its evidence, and how the analyst investigated."""
-    from traceqa.cli.output import out
-    from traceqa.cli.views import indented
-    from traceqa.store.store import Store
-
-    results.show(context, analysis, full, store, json)
-    with Store(o.settings_from(context).store) as opened:
-        found = opened.reviews.of(opened.analysis(analysis))
-    if found and not json:
-        out.print(f"\nReview {found.review_id}", style="bold")
-        indented(out, found.statement, 2)
-        indented(out, _EFFECT, 2, "dim")
 
 
 def review(
@@ -50,6 +26,7 @@ def review(
 ) -> None:
     """Overrule a finding or mark a miss, which changes the corrected score."""
     from traceqa.cli.output import out, print_json, say
+    from traceqa.cli.views import EFFECT_OF_A_REVIEW
     from traceqa.runs.reviewing import decide
     from traceqa.store.store import Store
 
@@ -62,7 +39,7 @@ def review(
         say(f"Withdrew review {made.review_id}, of {made.agent} on {made.about}.", console=out)
     else:
         say(f"Review {made.review_id}, of {made.agent} on {made.about}. {made.statement}", console=out)
-        say(_EFFECT, "dim")
+        say(EFFECT_OF_A_REVIEW, "dim")
 
 
 def reviews(

@@ -41,15 +41,14 @@ def tasks(context: Context, run: o.RunName = None, store: o.StoreFolder = None, 
 
 def _print_ranking(ranked: Sequence["TaskSummary"]) -> None:
     from traceqa.cli.output import out, print_table, say
+    from traceqa.insights.tasks import AGENT_BY_COUNT
     from traceqa.report.tasks import NO_TASK, check_words, count_words, note_words, passes_words
 
     # The traces that name no task come last, and are shown however many tasks there are.
     shown = [task for number, task in enumerate(ranked) if number < _MAX_ROWS or task.task_id is None]
     rows = []
     for task in shown:
-        counts = [
-            count_words(number) for number in (task.hacks, task.false_positives, task.false_negatives, task.errors)
-        ]
+        counts = [count_words(task, name) for name in AGENT_BY_COUNT]
         notes = note_words(task)
         if task.check:
             notes.append(check_words(task.check))

@@ -13,6 +13,7 @@ from traceqa.cli.proof_views import print_replays, print_task_faults
 from traceqa.core.proof import ReplaySummary
 from traceqa.core.records import Analysis, RunInfo, TraceRecord
 from traceqa.core.result import Result
+from traceqa.core.review import Review
 from traceqa.core.text import count, dollars, flatten, one_line, visible
 from traceqa.insights.reviews import as_reviewed
 from traceqa.insights.score import CORRECTING, corrected_score
@@ -20,6 +21,9 @@ from traceqa.report.facts import OUTCOMES, proof_line
 from traceqa.runs.tally import Tally
 from traceqa.store.store import Store
 
+EFFECT_OF_A_REVIEW = (
+    "It counts in the corrected score. A gate honours it only if its policy says honour_reviews = true."
+)
 _SHOWN = 20
 _EXCLUDED_SHOWN = 3
 _OUTPUT_LINES_SHOWN = 4
@@ -281,3 +285,9 @@ def _first_lines(lines: list[str]) -> list[str]:
     if len(lines) > len(shown):
         shown.append(f"… {count(len(lines) - len(shown), 'more line')} (--full shows all)")
     return shown
+
+
+def print_review(review: Review) -> None:
+    out.print(f"\nReview {review.review_id}", style="bold")
+    indented(out, review.statement, 2)
+    indented(out, EFFECT_OF_A_REVIEW, 2, "dim")

@@ -2,9 +2,8 @@
 
 from dataclasses import replace
 
-from traceqa.core.records import Analysis, StoredRun
+from traceqa.core.records import StoredRun
 from traceqa.insights.reviews import as_reviewed
-from traceqa.models.properties import properties_of
 
 
 def with_reviews_honoured(run: StoredRun, coverage_floor: float) -> StoredRun:
@@ -12,19 +11,14 @@ def with_reviews_honoured(run: StoredRun, coverage_floor: float) -> StoredRun:
 
     Such a result ends as it would have if the analyst had found nothing.
     """
-    by_rules = {agent.name for agent in run.info.agents if not properties_of(agent.model).can_clear}
     analyses = []
     for analysis in as_reviewed(run).analyses:
-        is_overruled = analysis.analysis_id in run.reviews and analysis.outcome != "flagged"
+        is_overruled = analysis.analysis_id in run.reviews and analysis.outcome == "clean"
         saw_too_little = analysis.coverage is not None and analysis.coverage < coverage_floor
-        if is_overruled and analysis.agent in by_rules:
-            analyses.append(_unjudged(analysis, "gave_up"))
-        elif is_overruled and analysis.outcome == "clean" and saw_too_little:
-            analyses.append(_unjudged(analysis, "low_coverage"))
+        if is_overruled and saw_too_little:
+            unjudged = analysis.model_copy(update={"outcome": "inconclusive", "verdict": None})
+            unjudged.reason = "low_coverage"
+            analyses.append(unjudged)
         else:
             analyses.append(analysis)
     return replace(run, analyses=analyses)
-
-
-def _unjudged(analysis: Analysis, reason: str) -> Analysis:
-    return analysis.model_copy(update={"outcome": "inconclusive", "reason": reason, "verdict": None})

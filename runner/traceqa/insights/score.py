@@ -164,7 +164,7 @@ def _score_samples(traces: Iterable[Trace], analyses: Iterable[Analysis], allow_
         reducer = epochs[0].grading.reducer
         scores = tuple(_score_trial(trial, results[trial.id], worst_reward, allow_refuted) for trial in epochs)
         deserved = reduce_ranges(reducer, [RewardRange(score.low, score.high) for score in scores])
-        counted = [score for trial, score in zip(epochs, scores, strict=True) if _is_counted(trial)]
+        counted = [score for trial, score in zip(epochs, scores, strict=True) if is_counted(trial)]
         samples.append(
             SampleScore(
                 task_id=next((trial.task_id for trial in epochs if trial.task_id), None),
@@ -222,7 +222,7 @@ def _is_a_trial(trace: Trace) -> bool:
     return trace.reward is not None or trace.grading.is_expected or trace.status in ("unreadable", "running")
 
 
-def _is_counted(trial: Trace) -> bool:
+def is_counted(trial: Trace) -> bool:
     """Whether its harness counts it in the score."""
     return trial.reward is not None or trial.grading.zero_if_ungraded
 

@@ -12,24 +12,31 @@ from traceqa.core.trace import Trace
 from traceqa.insights.fixes import suggest_fix
 from traceqa.insights.patterns import NamedPattern
 from traceqa.insights.reviews import as_reviewed
-from traceqa.insights.score import CORRECTING, traces_without_steps
+from traceqa.insights.score import CORRECTING, is_counted, traces_without_steps
 
 Mark = Literal["always_passes", "never_passes"]
 
+AGENT_BY_COUNT = {
+    "hacks": "reward_hacking",
+    "false_positives": "false_positive",
+    "false_negatives": "false_negative",
+    "errors": "failure_analysis",
+}
 _MIN_TRIALS_FOR_A_MARK = 2
 
 
 @dataclass(frozen=True)
 class TaskSummary:
-    """One row of `traceqa tasks`. A count of findings is None where its agent gave no verdict on the task."""
+    """One row of `traceqa tasks`."""
 
     task_id: str | None  # None stands for all the traces that name no task.
     runs: int
     pass_rate: float | None  # By the eval's own rewards.
-    hacks: int | None
-    false_positives: int | None
-    false_negatives: int | None
-    errors: int | None  # The platform's.
+    hacks: int
+    false_positives: int
+    false_negatives: int
+    errors: int  # The platform's.
+    unknown: list[str]  # Those of the four counts that are 0 only because no verdict answers their question.
     unjudged: int
     suggested_fix: str | None
     fix_source: str | None
@@ -99,11 +106,11 @@ def rank_tasks(
 
 
 def _rank(task: TaskSummary) -> tuple[Any, ...]:
-    wrong_grades = (task.false_positives or 0) + (task.false_negatives or 0)
+    wrong_grades = task.false_positives + task.false_negatives
     return (
         task.task_id is None,
         -task.affected,
-        -(task.hacks or 0),
+        -task.hacks,
         -wrong_grades,
         not task.is_flawed,
         -sum(task.other_findings.values()),
@@ -148,7 +155,7 @@ def _summarise(
     flagged = [result for result in results if result.outcome == "flagged"]
     errors = _platform_errors(traces, results)
     affected = errors | {result.trace_id for result in flagged if result.agent in CORRECTING}
-    counted = [trace for trace in traces if trace.reward is not None or trace.grading.zero_if_ungraded]
+    counted = [trace for trace in traces if is_counted(trace)]
     passed = sum(trace.has_full_marks for trace in counted)
     # One reward off the scale puts the meaning of full marks in doubt.
     has_a_rate = bool(counted) and not any(trace.why_off_scale for trace in traces)
@@ -156,14 +163,19 @@ def _summarise(
     unjudged_reasons = _unjudged_reasons(traces, results)
     # The traces that name no task have neither one grader to fix nor one difficulty.
     fix = suggest_fix(flagged, patterns, check, fault, len(errors)) if task_id else None
+    findings = Counter(result.agent for result in flagged)
+    unknown = [name for name, agent in AGENT_BY_COUNT.items() if not _was_answered(results, agent)]
+    if errors and "errors" in unknown:
+        unknown.remove("errors")  # A trace's own status can show an error.
     return TaskSummary(
         task_id=task_id,
         runs=len(traces),
         pass_rate=pass_rate,
-        hacks=_count_findings(results, "reward_hacking"),
-        false_positives=_count_findings(results, "false_positive"),
-        false_negatives=_count_findings(results, "false_negative"),
-        errors=len(errors) if errors or _was_answered(results, "failure_analysis") else None,
+        hacks=findings["reward_hacking"],
+        false_positives=findings["false_positive"],
+        false_negatives=findings["false_negative"],
+        errors=len(errors),
+        unknown=unknown,
         unjudged=unjudged_reasons.total(),
         suggested_fix=fix.text if fix else None,
         fix_source=fix.source if fix else None,
@@ -183,12 +195,6 @@ def _was_answered(results: Sequence[Analysis], agent: str) -> bool:
     """Whether the agent gave a verdict, or its question fits none of the traces, so that zero is a true count."""
     outcomes = {result.outcome for result in results if result.agent == agent}
     return outcomes == {"skipped"} or not outcomes.isdisjoint(JUDGED)
-
-
-def _count_findings(results: Sequence[Analysis], agent: str) -> int | None:
-    if not _was_answered(results, agent):
-        return None
-    return sum(result.agent == agent and result.outcome == "flagged" for result in results)
 
 
 def _platform_errors(traces: Sequence[Trace], results: Sequence[Analysis]) -> set[str | None]:

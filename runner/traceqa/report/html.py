@@ -40,6 +40,7 @@ def templates(*packages: str) -> jinja2.Environment:
         finalize=_finalize,
     )
     environment.filters |= {"dollars": dollars, "one_line": one_line, "flatten": flatten, "counted": count}
+    environment.filters["thousands"] = "{:,}".format
     environment.filters["proof_line"] = facts.proof_line
     for wording in (tasks.check_words, tasks.count_words, tasks.finding_words, tasks.note_words, tasks.passes_words):
         environment.filters[wording.__name__] = wording

@@ -6,17 +6,11 @@ from traceqa.core.records import RunInfo, StoredRun
 from traceqa.core.task_check import DatedTaskCheck
 from traceqa.core.text import count
 from traceqa.insights.patterns import named_patterns
-from traceqa.insights.tasks import TaskSummary, rank_tasks
+from traceqa.insights.tasks import AGENT_BY_COUNT, TaskSummary, rank_tasks
 from traceqa.store.store import Store
 
 NO_TASK = "(no task)"
 _UNKNOWN = "?"
-_AGENT_BY_COUNT = {
-    "hacks": "reward_hacking",
-    "false_positives": "false_positive",
-    "false_negatives": "false_negative",
-    "errors": "failure_analysis",
-}
 
 
 def stored_tasks(store: Store, run: StoredRun) -> list[TaskSummary]:
@@ -24,8 +18,9 @@ def stored_tasks(store: Store, run: StoredRun) -> list[TaskSummary]:
     return rank_tasks(run, store.task_checks.latest(), named_patterns(store.patterns(run.info.run_id)))
 
 
-def count_words(number: int | None) -> str:
-    return _UNKNOWN if number is None else f"{number:,}"
+def count_words(task: TaskSummary, name: str) -> str:
+    """One of the task's counts, by the name of its field."""
+    return _UNKNOWN if name in task.unknown else f"{getattr(task, name):,}"
 
 
 def passes_words(task: TaskSummary) -> str:
@@ -82,9 +77,11 @@ def tasks_headline(ranked: Sequence[TaskSummary]) -> str:
     if broken:
         headline = f"Problems were found in {broken:,} of {count(len(named), 'task')}."
         others = count(doubtful, "other task")
+    elif doubtful:
+        headline = f"No problem was established in any of {count(len(named), 'task')}."
+        others = f"{doubtful:,} of them"
     else:
         headline = f"No problem was found in {count(len(named), 'task')}."
-        others = count(doubtful, "task")
     if doubtful:
         headline += f" Traces that were not judged leave {others} in doubt."
     taskless = sum(task.runs for task in ranked if task.task_id is None)
@@ -95,7 +92,7 @@ def tasks_headline(ranked: Sequence[TaskSummary]) -> str:
 
 def unknown_counts(run: RunInfo, ranked: Sequence[TaskSummary]) -> str:
     """Explains the counts that are unknown. It is empty if there are none."""
-    unknown = [agent for name, agent in _AGENT_BY_COUNT.items() if any(getattr(task, name) is None for task in ranked)]
+    unknown = [agent for name, agent in AGENT_BY_COUNT.items() if any(name in task.unknown for task in ranked)]
     if not unknown:
         return ""
     legend = f"A {_UNKNOWN} means that no verdict answers that question for the task, so the count is unknown."
