@@ -9,6 +9,8 @@ import pytest
 import traceqa
 from tests.insights.support import result
 from tests.insights.trend_support import save, trial
+from tests.sources import formats
+from tests.support import write
 from traceqa.core.records import now
 from traceqa.core.review import Review
 from traceqa.core.trace import Trace
@@ -35,6 +37,21 @@ def test_each_group_has_its_own_score_and_rate(cli):
     rate = b["agents"]["reward_hacking"]
     assert (rate["flagged"], rate["judged"], rate["unjudged"], rate["rate"]) == (1, 3, 1, 1 / 3)
     assert [point.record() for point in traceqa.open_run().groups("evaluated_model")] == [a, b]
+
+
+def test_a_reducer_is_applied_only_to_all_of_a_samples_epochs(cli):
+    passed = {"match": {"value": "C"}}
+    samples = [
+        formats.inspect_sample(id="q", epoch=epoch, scores=passed, metadata={"seed": epoch, "set": "dev"})
+        for epoch in (1, 2)
+    ]
+    config = {"epochs": 2, "epochs_reducer": ["at_least_2"]}
+    write("log.json", {"version": 2, "status": "success", "eval": {"task": "t", "config": config}, "samples": samples})
+    cli("run", "log.json", "-m", "rules", "-a", "reward_hacking", code=None)
+    assert [row["reported"] for row in cli("results", "--by", "seed", "--json").rows] == [1.0, 1.0]
+    assert [row["reported"] for row in cli("results", "--by", "set", "--where", "seed=1", "--json").rows] == [1.0]
+    assert "take their mean" in cli("results", "--by", "seed").err
+    assert "take their mean" not in cli("results", "--by", "set").err
 
 
 def test_numbers_sort_as_numbers_and_traces_without_the_key_come_last():

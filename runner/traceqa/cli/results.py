@@ -113,7 +113,7 @@ def _print_groups(run: "StoredRun", key: str, agents: list[str], where: list[str
     from traceqa.insights.trend import trend_over_key
 
     _check_names(agents, known=[recorded.name for recorded in run.info.agents])
-    trend = trend_over_key(run_where(run, where) if where else run, key)
+    trend = trend_over_key(run_where(run, where) if where else run, key, whole=run)
     print_trend(trend.of_agents(agents) if agents else trend, format)
 
 

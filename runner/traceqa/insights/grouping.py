@@ -3,7 +3,7 @@
 import json
 import math
 import re
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from difflib import get_close_matches
@@ -72,6 +72,25 @@ def split_by(run: StoredRun, key: str) -> list[KeyGroup]:
     if traces[None] or analyses[None]:
         groups.append(KeyGroup(None, f"(no {key})", replace(run, analyses=analyses[None], traces=traces[None])))
     return groups
+
+
+def splits_epochs(run: StoredRun, groups: Sequence[KeyGroup]) -> bool:
+    """Whether a group has only some of a sample's epochs, although its reducer, such as at_least_2, needs them all."""
+    whole = _epochs_by_sample(run)
+    return any(epochs < whole[sample] for group in groups for sample, epochs in _epochs_by_sample(group.run).items())
+
+
+def _epochs_by_sample(run: StoredRun) -> Counter[str]:
+    gradings = [trace.grading for trace in run.traces if trace.grading and trace.was_read]
+    return Counter(grading.sample for grading in gradings if grading.sample and grading.reducer != "mean")
+
+
+def with_epochs_averaged(group: KeyGroup) -> KeyGroup:
+    traces = [
+        replace(trace, grading=replace(trace.grading, reducer="mean")) if trace.grading else trace
+        for trace in group.run.traces
+    ]
+    return replace(group, run=replace(group.run, traces=traces))
 
 
 def pooled(groups: list[KeyGroup], most: int) -> list[KeyGroup]:

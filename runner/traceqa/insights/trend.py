@@ -11,7 +11,7 @@ from traceqa.core.records import AgentInfo, Analysis, StoredRun
 from traceqa.core.result import JUDGED, UNJUDGED
 from traceqa.core.text import count
 from traceqa.insights.checks import percent
-from traceqa.insights.grouping import pooled, split_by
+from traceqa.insights.grouping import pooled, split_by, splits_epochs, with_epochs_averaged
 from traceqa.insights.intervals import Interval, clustered_interval, wilson
 from traceqa.insights.reviews import as_reviewed
 from traceqa.insights.score import SampleScore, correcting_agents, reward_scale, sample_scores
@@ -96,12 +96,18 @@ class Trend:
         return list(dict.fromkeys(agent for point in self.points for agent in point.agents))
 
 
-def trend_over_key(run: StoredRun, key: str, most_numbers: int | None = None) -> Trend:
-    """Where the key has more than `most_numbers` values, and all are numbers, neighbours are taken together."""
+def trend_over_key(run: StoredRun, key: str, most_numbers: int | None = None, whole: StoredRun | None = None) -> Trend:
+    """Where the key has more than `most_numbers` values, and all are numbers, neighbours are taken together.
+
+    If `run` was narrowed, `whole` is the run that it is a part of.
+    """
     groups = split_by(as_reviewed(run), key)
     shown = pooled(groups, most_numbers) if most_numbers else groups
-    points = [_point(group.run, group.label, key, group.value) for group in shown]
     notes = []
+    if splits_epochs(whole or run, shown):
+        shown = [with_epochs_averaged(group) for group in shown]
+        notes.append("The groups split a sample's epochs, so the scores take their mean and not the eval's reducer.")
+    points = [_point(group.run, group.label, key, group.value) for group in shown]
     if len(shown) < len(groups):
         notes.append(f"There are too many values of {key} to plot apart, so each point is a range of them.")
     if run.info.why_unfinished:
