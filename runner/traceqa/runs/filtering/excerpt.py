@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from traceqa.core.location import Pointer
-from traceqa.runs.filtering.shared_fields import WHOLE, Replacement, Selection, with_shared_fields
+from traceqa.runs.filtering.shared_fields import WHOLE, NewValue, Selection, with_shared_fields
 
 _DECODER = json.JSONDecoder()
 _SPACE = re.compile(r"[ \t\r\n]*")
@@ -54,12 +54,12 @@ def _cut(text: str, start: int, end: int, selection: Selection, formats: Collect
         label = text[member.start : member.value_start]
         if isinstance(wanted, dict):
             parts.append(label + _cut(text, member.value_start, member.end, wanted, formats))
-        elif isinstance(wanted, Replacement):
+        elif isinstance(wanted, NewValue):
             parts.append(label + json.dumps(wanted.value))
         elif wanted is WHOLE:
             parts.append(text[member.start : member.end])
     for key, wanted in selection.items():
-        if isinstance(wanted, Replacement) and key not in by_key:
+        if isinstance(wanted, NewValue) and key not in by_key:
             parts.append(f"{json.dumps(key)}: {json.dumps(wanted.value)}")
     separator = text[members[0].end : members[1].start] if members[1:] else ", "
     return text[start : members[0].start] + separator.join(parts) + text[members[-1].end : end]

@@ -16,7 +16,7 @@ _MAX_LABEL_LENGTH = 100
 
 
 @dataclass(frozen=True)
-class Replacement:
+class NewValue:
     """A value to write in place of the one that is there."""
 
     value: Any
@@ -24,7 +24,7 @@ class Replacement:
 
 WHOLE: Final = True
 # For each key or index to keep: all of its value, some of it, or another value.
-Selection = dict[int | str, "Literal[True] | Selection | Replacement"]
+Selection = dict[int | str, "Literal[True] | Selection | NewValue"]
 
 
 def with_shared_fields(holder: dict[Any, Any], selection: Selection, formats: Collection[str]) -> Selection:
@@ -32,7 +32,7 @@ def with_shared_fields(holder: dict[Any, Any], selection: Selection, formats: Co
     shared: Selection = {key: WHOLE for key, value in holder.items() if _is_a_label(value)}
     if inspect_ai.NAME in formats and "eval" in holder and "samples" in selection:
         header = inspect_header(holder, len(_selected(holder, selection, "samples")))
-        shared = {key: Replacement(value) for key, value in header.items()}
+        shared = {key: NewValue(value) for key, value in header.items()}
     elif tau2.NAME in formats and "agent_info" in mapping(holder.get("info")):
         return shared | selection | _of_tau2(holder, selection)
     elif verifiers.NAME in formats and "ok" in holder and "traces" in selection:
@@ -80,7 +80,7 @@ def _of_tau2(run: Json, selection: Selection) -> Selection:
     trials = Counter(task_by_id.values())
     tasks = [task for task in mappings(run.get("tasks")) if label(task.get("id")) in trials]
     info = run["info"] | {"num_trials": min(trials.values(), default=1)}
-    return {"info": Replacement(info), "tasks": Replacement(tasks)}
+    return {"info": NewValue(info), "tasks": NewValue(tasks)}
 
 
 def _of_verifiers(episode: Json, selection: Selection) -> Selection:
