@@ -22,7 +22,8 @@ PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 TUTORIAL = ROOT / "docs/tutorial.md"
 # What these pages show depends on a real container. The tutorial does too, and has a test of its own.
 PAGES_WITH_ENGINE = [
-    ROOT / name for name in ("README.md", "docs/replay.md", "docs/results.md", "docs/troubleshooting.md")
+    ROOT / name
+    for name in ("README.md", "docs/filter.md", "docs/replay.md", "docs/results.md", "docs/troubleshooting.md")
 ]
 PAGES_WITHOUT_ENGINE = [
     page for page in PAGES if "```console" in page.read_text() and page not in [TUTORIAL, *PAGES_WITH_ENGINE]
