@@ -98,7 +98,8 @@ def test_results_carry_short_scalars_with_their_types(cli, no_engine):
 def test_csv_has_the_new_columns_last_and_no_formula(cli, no_engine):
     cli("run", write("=t.json", conversation(model="@evil()", step=3)), *RULES)
     (row,) = csv.DictReader(io.StringIO(cli("results", "--format", "csv").out))
-    assert list(row)[-4:] == ["source", "evaluated_model", "metadata", "proof"]
+    assert list(row)[-5:] == ["source", "evaluated_model", "metadata", "agent_version", "proof"]
+    assert row["agent_version"] == traceqa.open_run().rows()[0]["agent_version"] is not None
     assert (row["source"], row["evaluated_model"], json.loads(row["metadata"])["step"]) == ("'=t.json", "'@evil()", 3)
 
 

@@ -1,5 +1,6 @@
 """The command line. Each command imports what it needs when it runs, so that `--help` is quick."""
 
+import gc
 import io
 import os
 import sys
@@ -32,6 +33,7 @@ from traceqa.report.files import STILL_GOING
 _EXIT_WRONG_SETUP = 2
 _EXIT_INCOMPLETE = 3
 _EXIT_CLOSED_PIPE = 141  # What a shell reports for a process that SIGPIPE ended.
+_OBJECTS_BETWEEN_COLLECTIONS = 20_000
 
 app = typer.Typer(
     help="Audit AI agent traces with a sandboxed model, and gate releases on the verdicts.",
@@ -108,6 +110,8 @@ def main() -> None:
 
 
 def _run_command() -> None:
+    # Imports and loaded results make many lasting objects, which Python's default would search again and again.
+    gc.set_threshold(_OBJECTS_BETWEEN_COLLECTIONS)
     if isinstance(sys.stdout, io.TextIOWrapper):  # A trace may hold characters that the locale cannot encode.
         sys.stdout.reconfigure(errors="backslashreplace")
     invocation = Invocation(sys.argv[1:], [command.__name__.replace("_", "-") for command in _COMMANDS])

@@ -13,7 +13,7 @@ _COLUMNS = (
     "coverage", "model", "turns", "cost_usd", "seconds", "cached",
 )  # fmt: skip
 # These follow all the columns of the first release, which so keep their places.
-_LAST_COLUMNS = ("source", "evaluated_model", "metadata", "proof")
+_LAST_COLUMNS = ("source", "evaluated_model", "metadata", "agent_version", "proof")
 
 
 def flat_row(analysis: Analysis) -> dict[str, Any]:
