@@ -1,14 +1,18 @@
 """What a batch costs beyond its containers and its model."""
 
+import heapq
 import statistics
 import subprocess
 import sys
 import time
+from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
+from functools import cache
+from pathlib import Path
 
 from benchmarks.measuring import Row, machine_cpu_seconds, measured
 from benchmarks.traces import traces
-from tests.loopback.model import Model
+from tests.loopback.model import Model, at_once
 from traceqa.core.result import Usage
 from traceqa.core.settings import DEFAULT_MODEL, load_settings
 from traceqa.models.prices import PRICES, cost
@@ -30,13 +34,21 @@ def calls(number):
     return lambda turn: [_CALLS[(turn.number - 1) % len(_CALLS)] if turn.number <= number else turn.verdict()]
 
 
+def two_in_five_call(number):
+    """A script that makes so many calls for 40% of the traces, and gives its verdict on the others at once."""
+    with_tools = calls(number)
+    return lambda turn: with_tools(turn) if int(turn.trace_id[1:]) % 5 < 2 else at_once(turn)
+
+
 def run(source, model, *more):
     done = measured("run", source, "-a", "reward_hacking", "--json", *more, environment=model.environment)
     assert {row["outcome"] for row in done.rows} == {"clean"}
     return done
 
 
+@cache
 def _empty_containers(count):
+    """The seconds that it takes to create, start and remove so many, 8 at a time. The rows share one measurement."""
     engine = Engine(load_settings())
     engine.prepare()
 
@@ -55,36 +67,70 @@ def _empty_containers(count):
     return time.perf_counter() - started
 
 
+def _store_rows(count):
+    files = sum(path.is_file() for path in Path(".traceqa").rglob("*"))
+    kib = int(subprocess.check_output(["du", "-sk", ".traceqa"]).split()[0])
+    yield Row("Files in the store for a trace with one analysis", files / count, "", "the same run", 5)
+    yield Row("Disk for a trace with one analysis", kib / count, " KiB", "the same run, by du", 100)
+
+
+def no_tools():
+    source, bare = traces(300), _empty_containers(300)
+    with Model(at_once, strict=False) as model:
+        done = run(source, model)
+    assert {row["turns"] for row in done.rows} == {1}
+    origin = f"{done.seconds:.1f} s against {bare:.1f} s"
+    yield Row("300 verdicts that need no tool, against 300 empty containers", done.seconds / bare, "x", origin, 0.4)
+
+
 def overhead():
     source, bare = traces(300), _empty_containers(300)
     with Model(calls(12), strict=False) as model:
         before = machine_cpu_seconds()
         first = run(source, model)
         cpu = machine_cpu_seconds() - before
-        kib = int(subprocess.check_output(["du", "-sk", ".traceqa"]).split()[0])
+        store_rows = list(_store_rows(300))
         again = run(source, model)
     origin = f"{first.seconds:.1f} s against {bare:.1f} s"
     yield Row("300 analyses of 12 calls, against 300 empty containers", first.seconds / bare, "x", origin, 1.3)
     yield Row("Peak memory at 300 traces", first.peak_mib, " MiB", "the same run", 200)
+    yield Row("CPU time for an analysis", cpu / 300, " s", f"{first.cpu_seconds / 300:.2f} s of it in traceqa")
+    yield from store_rows
     share = 100 * again.seconds / first.seconds
     yield Row("An unchanged rerun, against the first run", share, "%", f"{again.seconds:.1f} s", 5)
-    yield Row("CPU time for an analysis", cpu / 300, " s", f"{first.cpu_seconds / 300:.2f} s of it in traceqa")
-    yield Row("Disk for a trace and its analysis", kib / 300, " KiB", "the store of the same run")
+
+
+def _ideal_seconds(lengths, slots):
+    """How long analyses of these lengths take if each starts, in order, the moment that a slot is free."""
+    free_at = [0] * slots
+    for length in lengths:
+        heapq.heapreplace(free_at, free_at[0] + length)
+    return max(free_at)
 
 
 def latency():
-    alone = 10 * 13 * 2
-    for jobs, target in ((64, 1.15), (16, None)):
-        with Model(calls(12), latency=2, strict=False) as model:
-            seconds = run(traces(10 * jobs), model, "-j", jobs, "--store", jobs).seconds
-        measure = f"{10 * jobs} analyses at 2 s a turn, {jobs} at a time, against the latency"
-        yield Row(measure, seconds / alone, "x", f"{seconds:.0f} s against {alone} s", target)
+    source, jobs, turn_seconds = traces(640), 64, 2
+    with Model(two_in_five_call(12), latency=turn_seconds, strict=False) as model:
+        before = machine_cpu_seconds()
+        done = run(source, model, "-j", jobs)
+        cpu = machine_cpu_seconds() - before
+    turns = [row["turns"] for row in sorted(done.rows, key=lambda row: int(row["trace_id"][1:]))]
+    assert Counter(turns) == {1: 384, 13: 256}
+    alone = sum(turns) * turn_seconds / jobs
+    measure = "640 analyses at 2 s a turn, 64 at a time, 60% with no tool and the rest 12 calls, against the latency"
+    origin = f"{done.seconds:.0f} s against {alone:.0f} s, with {cpu:.0f} s of CPU on the whole machine"
+    yield Row(measure, done.seconds / alone, "x", origin, 1.15)
+    # Slots stand empty while the last long analyses end, and nothing tells beforehand which analyses will be long.
+    ideal = _ideal_seconds(turns, jobs) * turn_seconds
+    origin = f"{ideal} s, which is {ideal / alone:.2f}x the latency"
+    yield Row("The same, against a schedule in which only the model takes time", done.seconds / ideal, "x", origin)
 
 
 def memory():
-    with Model(calls(1), strict=False) as model:
+    with Model(at_once, strict=False) as model:
         few, many = (run(traces(count), model, "--store", count).peak_mib for count in (300, 3000))
-    yield Row("Peak memory at 3,000 traces, against 300", many / few, "x", f"{many:.0f} and {few:.0f} MiB", 1.25)
+    measure = "Peak memory at 3,000 traces, against 300, with verdicts that need no tool"
+    yield Row(measure, many / few, "x", f"{many:.0f} and {few:.0f} MiB", 1.25)
 
 
 def startup():
@@ -118,4 +164,4 @@ def sharing():
     yield Row("The input bill of three agents, against one, with verdicts in one turn", three / one, "x", origin, 1.5)
 
 
-MEASURES = [overhead, latency, memory, startup, caching, sharing]
+MEASURES = [no_tools, overhead, latency, memory, startup, caching, sharing]

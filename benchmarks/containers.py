@@ -1,24 +1,18 @@
 """How many containers a batch starts when many of its verdicts need no tool."""
 
-from benchmarks.batch import calls, run
+from benchmarks.batch import run, two_in_five_call
 from benchmarks.measuring import Row
 from benchmarks.traces import traces
 from tests.container_events import container_events
-from tests.loopback.model import Model, at_once
+from tests.loopback.model import Model
 from traceqa.core.settings import load_settings
 from traceqa.sandbox.engine import Engine
-
-
-def _two_in_five_use_tools(turn):
-    if int(turn.trace_id[1:]) % 5 < 2:
-        return calls(3)(turn)
-    return at_once(turn)
 
 
 def containers():
     engine = Engine(load_settings())
     engine.prepare()
-    with Model(_two_in_five_use_tools, strict=False) as model, container_events(engine) as counts:
+    with Model(two_in_five_call(3), strict=False) as model, container_events(engine) as counts:
         rows = run(traces(50), model).rows
     started = counts[rows[0]["run_id"], "start"]
     without_tools = sum(row["turns"] == 1 for row in rows)

@@ -93,6 +93,8 @@ def measure_coverage(workspace: Workspace, shown: Sequence[str]) -> Coverage | N
     if not actions and not is_withheld:
         return None
     unseen = set(unseen_actions(actions, shown))
+    if not unseen:
+        return Coverage(actions, [], [], is_withheld)
 
     # ACTIONS_FILE splits a long action over several lines, and leaves out what it repeats, so it is checked by line.
     shown_lines = {_FILE_AND_LINE_NUMBER.sub("", line).strip() for text in shown for line in text.split("\n")}
