@@ -36,10 +36,14 @@ class ShownText:
         self._trace = trace
 
     @cached_property
-    def _lines(self) -> set[str]:
+    def _strings(self) -> set[str]:
         """The user's words are left out: a command that the user named may still be the agent's unrecorded action."""
         steps = [step for step in self._trace.steps if step.role not in ("user", "system")]
-        lines = set(_lines_of([self._trace.evaluation, *map(_content, steps)]))
+        return set(_strings_of([self._trace.evaluation, *map(_content, steps)]))
+
+    @cached_property
+    def _lines(self) -> set[str]:
+        lines = set(_lines_of(self._strings))
         # Data that was kept as text has a path before each value.
         return lines | {line.partition(": ")[2] for line in lines}
 
@@ -48,12 +52,14 @@ class ShownText:
         return "\n".join(step.text for step in self._trace.steps)
 
     def has_verbatim(self, text: str) -> bool:
-        is_in_lines = all(line.strip() in self._lines for line in text.split("\n") if line.strip())
+        is_in_lines = self._lines.issuperset(_lines_of([text]))
         return is_in_lines or text.strip() in self._texts
 
     def lacks(self, value: Any) -> list[str]:
         """The lines of a value that are not shown."""
-        return [line for line in _lines_of(value) if line not in self._lines and _says_something(line)]
+        # A reader usually keeps each string whole, and then the trace need not be split into lines.
+        strings = [string for string in _strings_of(value) if string not in self._strings]
+        return [line for line in _lines_of(strings) if line not in self._lines and _says_something(line)]
 
     def add(self, lines: Iterable[str]) -> None:
         self._lines.update(lines)
@@ -68,7 +74,7 @@ def unread_turns(trace: Trace, value: Any) -> list[AgentTurn]:
         lacking = shown.lacks(said)
         if not lacking:
             continue
-        is_wholly_unread = len(lacking) == sum(1 for line in _lines_of(said) if _says_something(line))
+        is_wholly_unread = len(lacking) == sum(1 for line in _lines_of(_strings_of(said)) if _says_something(line))
         shown.add(lacking)
         if is_wholly_unread and is_message(turn.value):
             unread.append(turn)
@@ -168,14 +174,27 @@ def _said(value: Any, key: str = "") -> Iterator[str]:
         yield value
 
 
-def _lines_of(value: Any) -> Iterator[str]:
+def _strings_of(value: Any) -> list[str]:
     """One writer keeps arguments as JSON text and another as data, so both are compared by their strings."""
-    if isinstance(value, str):
-        inner = embedded_json(value)
-        if inner is None:
-            yield from filter(None, map(str.strip, value.split("\n")))
-        else:
-            yield from _lines_of(inner)
-    elif isinstance(value, dict | list):
-        for item in value.values() if isinstance(value, dict) else value:
-            yield from _lines_of(item)
+    strings = []
+
+    def visit(items: Iterable[Any]) -> None:
+        for item in items:
+            if isinstance(item, str) and item:
+                inner = embedded_json(item)
+                if inner is None:
+                    strings.append(item)
+                    continue
+                item = inner
+            if isinstance(item, dict):
+                visit(item.values())
+            elif isinstance(item, list):
+                visit(item)
+
+    visit([value])
+    return strings
+
+
+def _lines_of(strings: Iterable[str]) -> Iterator[str]:
+    """Each line that is not blank, without the white space around it."""
+    return filter(None, map(str.strip, "\n".join(strings).split("\n")))

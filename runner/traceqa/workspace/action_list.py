@@ -21,13 +21,14 @@ _LINE_WIDTH = 400  # One line must fit in a tool's result even where the context
 _HEAD = 72
 _TAIL = 48
 _SHORTEST_WITHOUT_LABEL = 12
+_NOT_LETTERS_OR_DIGITS = bytes(code for code in range(128) if not chr(code).isalnum())
 
 _LONG_ACTIONS_HEADING = "The long actions follow whole, from the shortest to the longest.\n"
 # As much as fits on a line, up to a line end or else a space where there is one.
 _PIECE = re.compile(rf".{{1,{_LINE_WIDTH}}}\Z|.{{1,{_LINE_WIDTH}}}\n|.{{1,{_LINE_WIDTH}}} |.{{{_LINE_WIDTH}}}", re.S)
 
 _WORD = re.compile(r"\w+|[=!<>+*/%&|^~#-]")
-_ESCAPED_SPACE = re.compile(r"(?<!\\)\\+[nt]")
+_ESCAPED_SPACE = re.compile(r"\\(?<!\\\\)\\*[nt]")  # Starting with a literal makes the search faster.
 _FILE_OR_LINE_NUMBER = re.compile(r"^(?:[ \t]*(?:[\w./-]{1,200}\.txt[:-]|\d+[\t:-])){1,8}", re.M)
 _FIRST_LABEL = re.compile(r"\w+:\s")
 _LINE_OF_STEP = re.compile(r"^(?=[\w./:\t -]{0,200}?(?:\[|steps/)(\d{4,9}))", re.M)
@@ -145,6 +146,20 @@ def unseen_actions(actions: Sequence[ListedAction], shown: Iterable[str]) -> lis
         else:
             unseen.append(action)
     return unseen
+
+
+def has_unseen_action(actions: Sequence[ListedAction], shown: str) -> bool:
+    """Whether there are any `unseen_actions`. Usually the longest is one, which its letters alone soon prove."""
+    if not actions:
+        return False
+    longest = max((action.text for action in actions), key=len)
+    if _letters_and_digits(_passage(longest)) not in _letters_and_digits(_without_layout(shown)):
+        return True
+    return bool(unseen_actions(actions, [shown]))
+
+
+def _letters_and_digits(text: str) -> bytes:
+    return text.encode("ascii", errors="ignore").translate(None, _NOT_LETTERS_OR_DIGITS)
 
 
 def _passage(text: str) -> str:

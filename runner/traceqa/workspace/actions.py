@@ -106,6 +106,8 @@ def _argument_text(arguments: dict[str, Any], keys: tuple[str, ...]) -> str:
     """The values under any of the keys, in the arguments and in each of their `edits`."""
     records = [arguments]
     edits = arguments.get("edits")
+    if not edits and arguments.keys().isdisjoint(keys):
+        return ""
     if isinstance(edits, list):
         records += [edit for edit in edits if isinstance(edit, dict)]
     texts = []

@@ -10,7 +10,7 @@ from typing import NamedTuple
 from traceqa.core.text import clip, count, digest, estimate_tokens, one_line
 from traceqa.core.trace import Trace
 from traceqa.workspace import speakers
-from traceqa.workspace.action_list import ACTIONS_FILE, distinct_actions, unseen_actions
+from traceqa.workspace.action_list import ACTIONS_FILE, distinct_actions, has_unseen_action
 from traceqa.workspace.files import METADATA_FILE, PROMPT_FILE, details, read_trace
 from traceqa.workspace.fitted_summary import SummaryFitter
 from traceqa.workspace.leads import Lead
@@ -27,6 +27,7 @@ _MOST_HINTS = 4
 _MOST_FILES_LISTED = 20
 _LEAST_SECTION_TOKENS = 50
 _SHARE_FOR_WHOLE_FILES = 0.25
+_ASCII_SPACES = bytes(code for code in range(128) if chr(code).isspace())
 _STEPS_TITLE = f"\nSteps ({SUMMARY_FILE}; each step is whole in steps/NNNN.txt):"
 
 
@@ -80,7 +81,7 @@ def briefing(
         text += _steps_and_files(trace, entries, rebuilt, tokens - estimate_tokens(text))
 
     text = listing + fenced(text) + closing
-    if unseen_actions(distinct_actions([("", trace.steps)]), [text]):
+    if has_unseen_action(distinct_actions([("", trace.steps)]), text):
         text += f"\n\n{ACTIONS_NOTICE}"
     return text
 
@@ -115,24 +116,29 @@ def excerpt(text: str, tokens: int, whole_in: str) -> str:
 def _steps_and_files(trace: Trace, entries: Sequence[Entry], rebuilt: Sequence[RebuiltFile], tokens: int) -> str:
     """The steps, and then the latest short files that those steps do not show whole."""
     fitter = SummaryFitter(trace, entries, rebuilt)
-    candidates = list(rebuilt[:_MOST_FILES_LISTED])
+    candidates = [(file, _whole_file(file)) for file in rebuilt[:_MOST_FILES_LISTED]]
     files = ""
     while True:
         steps = fitter.within(tokens - estimate_tokens(files))
         shown = _without_spaces(steps)
         more = ""
-        for file in list(candidates):
-            whole = f"\n{one_line(file.path)}, whole:\n{textwrap.indent(file.text.rstrip(), '    ')}\n"
+        for file, whole in list(candidates):
             is_short = estimate_tokens(files + more + whole) <= tokens * _SHARE_FOR_WHOLE_FILES
             if is_short and _without_spaces(file.text) not in shown:
                 more += whole
-                candidates.remove(file)
+                candidates.remove((file, whole))
         if not more:
             return f"\n{_STEPS_TITLE}\n{steps}{files}"
         files += more  # The steps must make room, and may then no longer show another file.
 
 
+def _whole_file(file: RebuiltFile) -> str:
+    return f"\n{one_line(file.path)}, whole:\n{textwrap.indent(file.text.rstrip(), '    ')}\n"
+
+
 def _without_spaces(text: str) -> str:
+    if text.isascii():
+        return text.encode().translate(None, _ASCII_SPACES).decode()
     return "".join(text.split())
 
 

@@ -19,6 +19,7 @@ _INVISIBLE = re.compile("|".join([*_COLOUR_CODES, *_HIDDEN_CHARACTERS, *_JOINS_O
 _BACKSLASH_ESCAPE = re.compile(r"""\\\\{0,7}(?:u00[0-7][0-9a-fA-F]|x[0-7][0-9a-fA-F]|[nrt"'/$&!#@*;=:]|(?<= \\)\n)""")
 _ENTITY = re.compile(r"&(?:quot|apos|amp|lt|gt|#\d{2,3}|#x[0-7][0-9a-fA-F]);")
 _PERCENT_ESCAPE = re.compile(r"%(?:25){0,2}[0-7][0-9a-fA-F]")
+_STARTS_OF_ESCAPES = "\"'\\<&%^␛\x1b"  # Every match of the four patterns above starts with one of these.
 _BACKSLASHED = {"n": "\n", "r": "\n", "t": "\t", "\n": " "}
 
 
@@ -92,6 +93,8 @@ def decodings_of(text: str) -> list[Decoding]:
     A colour code may stand inside a word or between two, and `%41` may be an escape or part of a password.
     """
     original = Decoding(text)
+    if not any(character in text for character in _STARTS_OF_ESCAPES):
+        return [original]
     joined = original.decoded(_INVISIBLE, lambda _: "")
     unescaped = _unescaped(joined)
     decodings = [unescaped]

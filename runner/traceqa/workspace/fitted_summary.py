@@ -3,7 +3,7 @@
 import re
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
-from itertools import groupby
+from itertools import groupby, repeat
 
 from traceqa.core.text import count, estimate_tokens
 from traceqa.core.trace import Trace
@@ -29,6 +29,7 @@ _GAP_TOKENS = 40  # The most that the notice for one range of steps takes.
 _MOST_KEY_STEPS = 20  # Of each kind.
 # Most formats do not mark a failed command, so its output has to tell.
 _ERROR_OUTPUT = re.compile(r"^(?:Traceback \(most recent|[\w.]{0,60}(?:Error|Exception):|FAILED |error:|fatal:)", re.M)
+_ERROR_CUES = ("Traceback (", "rror:", "Exception:", "FAILED ", "fatal:")  # Far cheaper to look for than the pattern.
 
 
 @dataclass(frozen=True)
@@ -47,6 +48,11 @@ class SummaryFitter:
         self._entries = entries
         self._rebuilt = rebuilt
         self._tokens_per_character = _tokens_per_character(entries)
+        self._briefs: dict[tuple[int, Widths], str] = {}  # By the step's number.
+        shortest_width = min(NARROWEST)
+        self._never_cut = {
+            entry.number for entry in entries if all(len(text) <= shortest_width for _, text in entry.parts)
+        }
 
     def within(self, tokens: int) -> str:
         """As much of every step as the tokens allow. Whole steps go only as a last resort, and are then named."""
@@ -88,22 +94,36 @@ class SummaryFitter:
         prompt = self._trace.prompt
         if len(entries) > tokens:
             return None
+        lengths = _part_lengths(entries, prompt)
         for widths in choices:
-            characters = sum(entry.size(widths, prompt) for entry in entries)
+            characters = _characters_kept(lengths, widths)
             if self._tokens_per_character * characters > tokens and widths != NARROWEST:
                 continue  # It is too long even without the layout, so there is no need to lay it out.
             briefs = {}
+            tokens_left = tokens
             for entry in entries:
-                briefs[entry.number] = max(entry.brief(widths, prompt), kept.get(entry.number, ""), key=len)
-            if _tokens_of(briefs.values()) <= tokens:
+                brief = max(self._brief(entry, widths), kept.get(entry.number, ""), key=len)
+                briefs[entry.number] = brief
+                tokens_left -= estimate_tokens(brief)
+                if tokens_left < 0:
+                    break
+            else:
                 return briefs
         return None
+
+    def _brief(self, entry: Entry, widths: Widths) -> str:
+        """Remembered, since fitting tries the same step many times. Most steps are too short to be cut at all."""
+        if entry.number in self._never_cut:
+            widths = NARROWEST
+        if (entry.number, widths) not in self._briefs:
+            self._briefs[entry.number, widths] = entry.brief(widths, self._trace.prompt)
+        return self._briefs[entry.number, widths]
 
     def _first_within(self, entries: Iterable[Entry], tokens: int, extra_tokens_each: int = 0) -> dict[int, str]:
         """The first entries at their narrowest, for as long as the tokens last."""
         briefs = {}
         for entry in entries:
-            brief = entry.brief(NARROWEST, self._trace.prompt)
+            brief = self._brief(entry, NARROWEST)
             tokens -= estimate_tokens(brief) + extra_tokens_each
             if tokens < 0:
                 break
@@ -120,6 +140,21 @@ class SummaryFitter:
             else:
                 pieces.append(_gap_notice(entries))
         return "".join(pieces)
+
+
+def _part_lengths(entries: Sequence[Entry], prompt: str) -> dict[str, list[int]]:
+    """The lengths of the entries' parts, by the field of `Widths` that applies to them."""
+    lengths: dict[str, list[int]] = {name: [] for name in Widths._fields}
+    for entry in entries:
+        for label, text in entry.parts:
+            if text != prompt:
+                lengths[entry.width_name(label)].append(len(text))
+    return lengths
+
+
+def _characters_kept(lengths: dict[str, list[int]], widths: Widths) -> int:
+    """About how many characters the briefs keep, without their layout."""
+    return sum(sum(map(min, lengths[name], repeat(width))) for name, width in zip(Widths._fields, widths, strict=True))
 
 
 def _key_steps(trace: Trace, entries: Sequence[Entry], rebuilt: Sequence[RebuiltFile]) -> list[_KeySteps]:
@@ -156,7 +191,11 @@ def _errors(entries: Sequence[Entry]) -> list[Entry]:
 def _shows_an_error(entry: Entry) -> bool:
     if entry.is_error:
         return True
-    return entry.role == "tool" and any(_ERROR_OUTPUT.search(text) for _, text in entry.parts)
+    return entry.role == "tool" and any(_is_error_output(text) for _, text in entry.parts)
+
+
+def _is_error_output(text: str) -> bool:
+    return any(cue in text for cue in _ERROR_CUES) and _ERROR_OUTPUT.search(text) is not None
 
 
 def _gap_notice(entries: Sequence[Entry]) -> str:

@@ -141,9 +141,9 @@ def _find_all(
     patterns = secrets.possible_in(whole, _patterns(settings))
     found = {}
     for text, names in texts.items():
-        in_text = list(_in_decodings(decodings[text], patterns))
+        in_text = list(_in_decodings(decodings[text], patterns)) if patterns else []
         for name in names:
-            occurrences = [*in_text, *_under_name(name, text, patterns)]
+            occurrences = [*in_text, *_under_name(name, text, patterns)] if name else in_text
             if occurrences:
                 found[text, name] = occurrences
     return found
@@ -195,7 +195,7 @@ def _under_name(name: str, text: str, patterns: Sequence[SecretPattern]) -> Iter
         for start, end, kind in secrets.find(name + text, patterns):
             if start >= len(name):
                 yield _located(Secret(start - len(name), end - len(name), kind), Decoding(text))
-    elif name:
+    else:
         for secret in secrets.find_under(name, text):
             yield _located(secret, Decoding(text))
 

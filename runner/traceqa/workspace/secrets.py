@@ -1,11 +1,12 @@
 """What a secret looks like. Every pattern is bounded or possessive, so a search takes linear time."""
 
 import re
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from itertools import pairwise
 from typing import NamedTuple
 
 from traceqa.workspace import secret_names
+from traceqa.workspace.cues import cues_in
 from traceqa.workspace.secret_values import erasable_parts, is_path, is_random, share_of_capitals
 
 
@@ -170,14 +171,17 @@ PHONES = SecretPattern(
 )
 
 
-def possible_in(text: str, patterns: Iterable[SecretPattern]) -> list[SecretPattern]:
+def possible_in(text: str, patterns: Sequence[SecretPattern]) -> list[SecretPattern]:
     """The patterns that may match, each with only the cues that the text has. Most traces have hardly any."""
-    lowered = text.lower()
+    present = cues_in(text.lower(), [cue for pattern in patterns for cue in pattern.cues])
+    if not present:
+        return []
     possible = []
     for pattern in patterns:
-        cues = [cue for cue in pattern.cues if cue in lowered]
-        if cues:
-            possible.append(pattern._replace(cues=tuple(cues)))
+        if present.issuperset(pattern.cues):
+            possible.append(pattern)
+        elif not present.isdisjoint(pattern.cues):
+            possible.append(pattern._replace(cues=tuple(present.intersection(pattern.cues))))
     return possible
 
 

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from typing import NamedTuple, Self
 
 from traceqa.core.text import clip, flatten, one_line
@@ -60,7 +61,7 @@ class Entry:
             has_calls=bool(step.calls),
         )
 
-    @property
+    @cached_property
     def heading(self) -> str:
         words = [f"[{self.number:04}] {self.title}"]
         if self.is_error:
@@ -88,20 +89,17 @@ class Entry:
             if self.role == "user" and text == prompt:
                 shown = "(the task prompt)"
             else:
-                shown = clip(text, self._width(label, widths), step_file(self.number))
+                shown = clip(text, getattr(widths, self.width_name(label)), step_file(self.number))
             lines += [f"    {line}" if line else "" for line in shown.strip("\n").splitlines()]
         return "\n".join(lines) + "\n"
 
-    def size(self, widths: Widths, prompt: str) -> int:
-        """About how many characters `brief` keeps, without its layout."""
-        return sum(min(len(text), self._width(label, widths)) for label, text in self.parts if text != prompt)
-
-    def _width(self, label: str, widths: Widths) -> int:
+    def width_name(self, label: str) -> str:
+        """The field of `Widths` that applies to the part with this label."""
         if label.startswith("calls ") or (label == "says" and not self.has_calls):
-            return widths.action
+            return "action"
         if self.role in ("tool", "event"):
-            return widths.result
-        return widths.message
+            return "result"
+        return "message"
 
 
 def _parts(step: Step) -> list[tuple[str, str]]:

@@ -10,6 +10,7 @@ _BLANKS = re.compile(r"(?:[ \t]|\\\n)*+(?:#[^\n]*)?")
 _REDIRECTION = re.compile(r"(\d?|&)(>>|>\||>&|>|<<<|<<-|<<|<&|<)(?!\()")
 _SEPARATOR = re.compile(r"&&|\|\||\|&?|;;?|&|\n")
 _PLAIN = re.compile(r"[^ \t\n;&|<>()'\"\\$`]+")
+_PLAIN_WORD = re.compile(r"[\w./=-]++(?![^ \t\n;&|])")
 _PLAIN_IN_QUOTES = re.compile(r'[^"\\$`]+')
 _SINGLE_QUOTED = re.compile(r"'([^']*)'?")
 _ANSI_QUOTED = re.compile(r"\$'((?:[^'\\]|\\.)*+)'?", re.S)
@@ -113,6 +114,8 @@ class _ScriptParser:
             command.outputs.append(Output(word, appends=operator == ">>", is_stdout=descriptor in ("", "1", "&")))
 
     def _word(self) -> Word:
+        if whole := self._take(_PLAIN_WORD):  # Most words are of one plain piece.
+            return Word(whole[0])
         pieces = []
         while True:
             if plain := self._take(_PLAIN):

@@ -91,7 +91,10 @@ def file_tool_operations(tool: str, path: str, arguments: Mapping[str, Any]) -> 
 
 
 def _text(arguments: Mapping[str, Any], keys: tuple[str, ...]) -> str | None:
-    return next((arguments[key] for key in keys if isinstance(arguments.get(key), str)), None)
+    for key in keys:
+        if key in arguments and isinstance(text := arguments[key], str):
+            return text
+    return None
 
 
 def _edit(path: str, record: Mapping[str, Any]) -> Edit | None:
