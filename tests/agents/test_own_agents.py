@@ -189,5 +189,10 @@ def test_the_docs_examples_run_inside_an_event_loop_and_print_only_when_asked(en
     assert capfd.readouterr() == ("", "") and ("revenue-1", "flagged") in [words[:2] for words in printed]
 
 
-def test_the_public_names_exist():
+def test_the_public_names_are_these_and_they_exist():
+    """A name that is released must be kept, so adding one is a decision."""
+    classes = {"Agent", "Analysis", "Call", "GateResult", "Reader", "Run", "Step", "Trace", "TraceqaError"}
+    analysing = {"analyse", "check_tasks", "load", "replay_traces", "run"}
+    on_stored_runs = {"compare", "export_reviews", "import_reviews", "open_run", "trend", "validate"}
+    assert set(traceqa.__all__) == classes | analysing | on_stored_runs | {"__version__"}
     assert all(getattr(traceqa, name) for name in traceqa.__all__)

@@ -119,7 +119,9 @@ def test_a_runner_with_no_python_or_bash_gets_a_python_that_finds_its_library(gi
     for name in ("dirname", "tr"):
         Path("bin", name).symlink_to(shutil.which(name))
     job = github.use(github.job(PATH=str(Path("bin").absolute())), 2)
-    assert "setup bedrock,vertex,openai,parquet with /tools/Python/3.12/bin/python and /tools/Python/3.12/lib" in job.log
+    assert (
+        "setup bedrock,vertex,openai,parquet with /tools/Python/3.12/bin/python and /tools/Python/3.12/lib" in job.log
+    )
 
 
 def test_a_merge_request_reuses_the_default_branchs_verdicts_and_baseline(tmp_path, judge):

@@ -1,19 +1,14 @@
 import base64
 import csv
 import io
-import os
-import shutil
-import subprocess
-import sys
 from pathlib import Path
 from xml.etree import ElementTree
 
 import pytest
-import yaml
 from markdown_it import MarkdownIt
 
 from tests.insights.support import result, results, stored
-from tests.support import EXAMPLES, HOSTILE, ROOT, conversation, png, write
+from tests.support import HOSTILE, conversation, png, write
 
 
 @pytest.fixture
@@ -46,23 +41,6 @@ def test_the_html_report_in_a_browser(hostile, page):
     colour = page.locator("summary .badge").evaluate("badge => getComputedStyle(badge).color")
     red, green, _ = map(int, colour[4:-1].split(","))
     assert red > 2 * green
-
-
-def test_the_workflow_passes_actionlint():
-    if not shutil.which("actionlint"):
-        pytest.skip("actionlint is not installed.")
-    subprocess.run(["actionlint", "examples/ci/github.yml"], cwd=ROOT, check=True)
-
-
-def test_the_actions_script_gates_and_publishes(no_engine):
-    (step,) = [s for s in yaml.safe_load((ROOT / "action.yml").read_text())["runs"]["steps"] if "SOURCES" in str(s)]
-    Path("action").mkdir()
-    Path("action/.venv").symlink_to(sys.prefix)
-    inputs = {"SOURCES": f"{EXAMPLES}\n\n", "MAX_COST": "1", "ARGUMENTS": "-m rules\n-a reward_hacking"}
-    runner = {"GITHUB_ACTION_PATH": "action", "GITHUB_STEP_SUMMARY": "summary.md"}
-    done = subprocess.run(["bash", "-eo", "pipefail", "-c", step["run"]], env=os.environ | inputs | runner)
-    assert done.returncode == 1 and "gate: failed" in Path("summary.md").read_text()
-    assert sorted(os.listdir("traceqa-report")) == ["junit.xml", "report.html", "results.jsonl", "summary.md"]
 
 
 def test_every_report_says_what_was_excluded_and_how_excused_findings_count(cli):

@@ -48,6 +48,7 @@ def reviews(
     import_from: Annotated[
         Path | None, Option("--import", metavar="FILE", help="Add this file's reviews to the store.")
     ] = None,
+    replace: Annotated[bool, Option("--replace", help="With --import, first delete the store's own reviews.")] = False,
     export_to: Annotated[
         Path | None, Option("--export", metavar="FILE", help="Add the store's reviews to this file, to commit.")
     ] = None,
@@ -60,6 +61,8 @@ def reviews(
     from traceqa.store.store import Store
 
     settings = o.settings_from(context)
+    if replace and not import_from:
+        raise SetupError("--replace needs --import FILE, whose reviews take the place of the store's.")
     if not import_from and not export_to:
         with Store(settings.store) as opened:
             _list(opened, run, json)
@@ -67,7 +70,7 @@ def reviews(
     if run:
         raise SetupError("Reviews belong to no run, so --import and --export take none. Leave it out.")
     if import_from:
-        changed = import_file(import_from, settings)
+        changed = import_file(import_from, settings, replace=replace)
         if json:
             print_json({"file": str(import_from), "imported": len(changed)})
         else:

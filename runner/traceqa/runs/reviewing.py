@@ -102,10 +102,12 @@ def _later_than(earlier: Iterable[Review]) -> datetime:
     return max([now(), *(review.reviewed + timedelta(microseconds=1) for review in earlier)])
 
 
-def import_file(path: Path, settings: Settings) -> list[Review]:
+def import_file(path: Path, settings: Settings, *, replace: bool = False) -> list[Review]:
     """Add a file's reviews to the store, which is made if need be. Returns those that changed it."""
     from_file = [redacted_review(review, settings.redact) for review in read_reviews(path)]
     with Store(settings.store, create=True) as store, store.transaction():
+        if replace:
+            store.reviews.delete_all()
         stored = set(store.reviews.all())
         changed = [review for review in _merged(stored, from_file) if review not in stored]
         for review in changed:

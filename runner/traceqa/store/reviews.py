@@ -30,6 +30,9 @@ class ReviewTable:
         row = {"review_id": review.review_id, "record": review.model_dump_json()}
         self._database.upsert("reviews", "review_id", row)
 
+    def delete_all(self) -> None:
+        self._database.query("DELETE FROM reviews")
+
     def content_digest(self, analysis: Analysis) -> str | None:
         """The digest of an analysis's trace or task. None if it was not read, or was stored before digests were."""
         if analysis.trace_id is None:
