@@ -4,16 +4,17 @@ import os
 import shutil
 from pathlib import Path
 
+from benchmarks.first_release import first_release
 from benchmarks.measuring import Row, measured
 from benchmarks.traces import trace, traces
 from tests.sources.formats import inspect_eval
-from tests.support import conversation, write
+from tests.support import COMMAND, conversation, write
 
 
-def _prepared(source):
+def _prepared(source, command=COMMAND):
     shutil.rmtree("out", ignore_errors=True)
     os.sync()
-    return measured("prepare", source, "-o", "out")
+    return measured("prepare", source, "-o", "out", command=command)
 
 
 def _archive(count):
@@ -23,9 +24,13 @@ def _archive(count):
 
 def preparing():
     for name, source_of in (("JSON Lines", traces), (".eval", _archive)):
-        few, many = _prepared(source_of(100)), _prepared(source_of(1000))
-        origin = f"1,000 traces in {many.seconds:.1f} s"
-        yield Row(f"`prepare` from {name}", 1000 / many.seconds, " traces/s", origin, at_least=50)
+        source = source_of(1000)
+        few, many = _prepared(source_of(100)), _prepared(source)
+        with first_release() as release:
+            first = _prepared(source, release.command)
+        origin = f"{1000 / many.seconds:.0f} and {1000 / first.seconds:.0f} traces/s, over 1,000 traces"
+        measure = f"Rate of `prepare` from {name}, against the first release"
+        yield Row(measure, first.seconds / many.seconds, "x", origin, at_least=1.5)
         origin = f"{many.peak_mib:.0f} and {few.peak_mib:.0f} MiB"
         yield Row(f"Its memory at 1,000 traces of {name}, against 100", many.peak_mib / few.peak_mib, "x", origin, 1.1)
 

@@ -1,12 +1,8 @@
 """Writing workspaces into a user's folder, on every core."""
 
-import os
 import shutil
-import signal
-from collections import deque
 from collections.abc import Iterable, Iterator
-from concurrent.futures import Future, ProcessPoolExecutor
-from multiprocessing import get_context
+from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -16,10 +12,9 @@ from traceqa.core.text import folder_name
 from traceqa.core.trace import Trace
 from traceqa.sources.file import File
 from traceqa.workspace.files import TRAJECTORY_FILE
+from traceqa.workspace.parallel import Preparation, in_parallel
 from traceqa.workspace.prepare import prepare
 from traceqa.workspace.redaction import with_redacted_ids
-
-_TRACES_BEFORE_POOL = 20  # Starting the processes takes as long as preparing this many traces.
 
 
 class Exported(NamedTuple):
@@ -32,21 +27,9 @@ class Exported(NamedTuple):
 
 def export_all(traces: Iterable[Trace], output: Path, settings: Settings) -> Iterator[Exported]:
     """Prepares each trace in its own folder under `output`, and yields them in order."""
-    workers = min(os.cpu_count() or 1, settings.jobs)
-    pending: deque[Future[Exported]] = deque()
-    # The workers ignore Ctrl-C, so that only this process reports it.
-    with ProcessPoolExecutor(
-        workers, mp_context=get_context("spawn"), initializer=signal.signal, initargs=(signal.SIGINT, signal.SIG_IGN)
-    ) as pool:
-        for number, trace in enumerate(traces):
-            if number < _TRACES_BEFORE_POOL or workers == 1:
-                yield _export(trace, output, settings)
-                continue
-            pending.append(pool.submit(_export, trace, output, settings))
-            if len(pending) > 2 * workers:  # Reading further ahead would only fill memory.
-                yield pending.popleft().result()
-        for future in pending:
-            yield future.result()
+    preparations = (Preparation(trace, partial(_export, trace, output, settings), trace.was_read) for trace in traces)
+    for _, exported in in_parallel(preparations, settings):
+        yield exported
 
 
 def _export(trace: Trace, output: Path, settings: Settings) -> Exported:
