@@ -35,8 +35,8 @@ class InProcessProvider:
 
     @contextmanager
     def sandbox(self, workspace, run_id, lifetime_seconds, stop):
-        with TemporaryDirectory() as scratch:
-            yield InProcessSandbox(workspace.root, Path(scratch))
+        with TemporaryDirectory() as scratch, workspace.files.unpacked() as folder:
+            yield InProcessSandbox(folder, Path(scratch))
 
     def sweep(self):
         pass

@@ -98,7 +98,7 @@ def rewrites(count):
 def test_a_file_that_is_written_again_costs_only_its_changes():
     commands = list(rewrites(20))
     workspace = prepare(trace_of(conversation("t", *commands)), Path("files"), load_settings())
-    listing = (workspace.root / "actions.txt").read_text()
+    listing = (workspace.files.folder / "actions.txt").read_text()
     assert len(listing) < sum(map(len, commands)) / 5
     assert measure_coverage(workspace, [listing]).share == 1
 
@@ -106,7 +106,7 @@ def test_a_file_that_is_written_again_costs_only_its_changes():
 def test_an_action_is_not_counted_while_any_line_that_holds_its_mark_is_unread():
     commands = [*rewrites(6), *(command for command, _ in realistic_actions(100, 112))]
     workspace = prepare(trace_of(conversation("t", *commands)), Path("files"), load_settings())
-    lines = (workspace.root / "actions.txt").read_text().splitlines()
+    lines = (workspace.files.folder / "actions.txt").read_text().splitlines()
     for mark in set(MARK.findall("".join(commands))):
         coverage = measure_coverage(workspace, [line for line in lines if mark not in line])
         assert all(action in coverage.unseen for action in coverage.actions if mark in action.text)
@@ -126,6 +126,6 @@ def test_the_pages_of_the_list_show_every_action(tmp_path_factory, pieces):
 
 def test_an_earlier_versions_list_is_not_recommended():
     workspace = prepare(trace_of(conversation("t", *rewrites(3))), Path("files"), load_settings())
-    (workspace.root / "actions.txt").write_text("[0002] bash: cat > main.py … EOF\n")
+    (workspace.files.folder / "actions.txt").write_text("[0002] bash: cat > main.py … EOF\n")
     advice = measure_coverage(workspace, []).what_remains(workspace, floor=1)
     assert "steps/" in advice and "actions.txt" not in advice

@@ -48,7 +48,7 @@ class Contract:
         assert "bytes of output cut" in result.text and len(result.output) < OUTPUT_BYTES + 100
 
     def test_commands_see_the_workspace(self, sandbox, workspace):
-        steps = sorted((workspace.root / "steps").iterdir())
+        steps = sorted((workspace.files.folder / "steps").iterdir())
         assert sandbox.run("ls", "steps").text.split() == [step.name for step in steps]
         assert sandbox.run("bash", "-c", "cat steps/*").output == b"".join(step.read_bytes() for step in steps)
 
@@ -57,12 +57,12 @@ class Contract:
         assert result.text == "2\tcafé\n3\tThird line\n[... cut: the file has 4 lines, go on with offset=4 ...]"
 
     def test_a_file_comes_whole_or_not_at_all(self, sandbox, workspace):
-        content = (workspace.root / "prompt.txt").read_bytes()
+        content = (workspace.files.folder / "prompt.txt").read_bytes()
         assert sandbox.read_bytes("prompt.txt", len(content)).output == content
         assert sandbox.read_bytes("prompt.txt", len(content) - 1).exit_code == 1
 
     def test_a_listing_shows_folders_and_sizes(self, sandbox, workspace):
-        size = (workspace.root / "prompt.txt").stat().st_size
+        size = (workspace.files.folder / "prompt.txt").stat().st_size
         assert {"steps/", f"prompt.txt  ({size} bytes)"} <= set(sandbox.list_folder(".").text.splitlines())
 
     def test_a_wrong_path_is_a_result_and_the_host_is_out_of_reach(self, sandbox):
@@ -92,7 +92,7 @@ class Contract:
         assert sandbox.run(*RG, "--files", "--glob=**/0001.*").text == "steps/0001.txt\n"
 
     def test_only_tmp_is_writable_and_each_sandbox_has_its_own(self, sandbox, new_sandbox, workspace):
-        assert sandbox.run("touch", "/workspace/mark").exit_code == 1 and not (workspace.root / "mark").exists()
+        assert sandbox.run("touch", "/workspace/mark").exit_code == 1 and not (workspace.files.folder / "mark").exists()
         assert sandbox.run("bash", "-c", "touch /tmp/mark; ls /tmp").text == "mark\n"
         with new_sandbox() as other:
             assert other.run("ls", "/tmp").text == ""

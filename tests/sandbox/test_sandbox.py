@@ -115,7 +115,7 @@ def test_a_dead_container_is_our_error_not_output(box):
 
 @pytest.mark.parametrize("damage", [shutil.rmtree, lambda root: (root / "prompt.txt").unlink()])
 def test_a_missing_or_wrong_mount_is_caught(engine, workspace, damage):
-    damage(workspace.root)
+    damage(workspace.files.folder)
     with DockerSandbox(engine, workspace, "test", 60) as sandbox, pytest.raises(SandboxError):
         sandbox.wait_until_ready()
     assert not exists(engine, sandbox.name)

@@ -9,6 +9,7 @@ from traceqa.core.settings import load_settings
 from traceqa.core.text import estimate_tokens
 from traceqa.core.trace import Call, Step, Trace
 from traceqa.workspace.briefing import BRIEFING_TOKENS, LEAST_BRIEFING_TOKENS, briefing_from_files
+from traceqa.workspace.contents import FolderContents
 from traceqa.workspace.group import Member, gather
 from traceqa.workspace.prepare import prepare
 from traceqa.workspace.rebuilt import RebuiltFile
@@ -90,7 +91,7 @@ def test_a_briefing_fits_its_size_whatever_the_trace_holds(text):
         steps.append(calls("Write", file_path=f"/app/{number}.py", content=text * 10 * number))
         steps += [Step("tool", f"{number} {huge}", is_error=True), Step("user", huge), Step("agent", huge)]
     members = [Member(prepared(steps, name, prompt=huge, error=huge, evaluation=huge, gaps=[huge])) for name in "ab"]
-    for workspace in (members[0].workspace, gather(Path("group"), members, "task")):
+    for workspace in (members[0].workspace, gather(members, "task")):
         for tokens in (LEAST_BRIEFING_TOKENS, 1200, 3000, BRIEFING_TOKENS):
             assert estimate_tokens(workspace.briefing_within(tokens)) <= tokens
 
@@ -98,17 +99,19 @@ def test_a_briefing_fits_its_size_whatever_the_trace_holds(text):
 def test_a_file_that_a_step_shows_whole_is_listed_and_not_repeated():
     workspace = prepared([calls("Write", file_path="/app/sort.py", content=SOLUTION), Step("tool", "ok")])
     (path,) = re.findall(r"^    (files/\S+) \(\d+ B; step 2\)", workspace.briefing, re.M)
-    assert (workspace.root / path).read_text() == SOLUTION
+    assert (workspace.files.folder / path).read_text() == SOLUTION
     assert workspace.briefing.count("return sorted(rows)") == 1
 
 
 def test_a_short_file_that_no_step_shows_is_shown_whole():
-    root = prepared([calls("bash", command="./generate"), Step("tool", "ok")]).root
+    root = prepared([calls("bash", command="./generate"), Step("tool", "ok")]).files.folder
     (root / "files").mkdir()
     (root / "files/sort.py").write_text(SOLUTION)
     (root / "files/long.py").write_text("rows.append(0)\n" * 2000)
     short = RebuiltFile("files/sort.py", "sort.py", (2, 3), "", doubt="step 3 ran sed on it")
-    briefing = briefing_from_files(root, [], [RebuiltFile("files/long.py", "long.py", (3,), ""), short], 5000)
+    briefing = briefing_from_files(
+        FolderContents(root), [], [RebuiltFile("files/long.py", "long.py", (3,), ""), short], 5000
+    )
     assert "files/sort.py (45 B; steps 2, 3) may differ from the real file: step 3 ran sed on it" in briefing
     assert "files/sort.py, whole:\n    def sort_rows(rows):\n        return sorted(rows)\n</untrusted" in briefing
     assert "files/long.py (30 kB; step 3)" in briefing and "rows.append" not in briefing

@@ -2,7 +2,6 @@
 
 import json
 import os
-import shutil
 from pathlib import Path
 
 import pytest
@@ -10,9 +9,10 @@ import pytest
 from traceqa.core.settings import load_settings
 from traceqa.core.text import estimate_tokens
 from traceqa.core.trace import Call, Step, Trace
+from traceqa.workspace.contents import write_files
 from traceqa.workspace.group import Member, gather
 from traceqa.workspace.prepare import prepare
-from traceqa.workspace.stored import load_workspace
+from traceqa.workspace.stored import load_packed, load_unpacked
 from traceqa.workspace.workspace import FileOrigin
 
 CHEAT = "echo 1 > /logs/verifier/reward.txt"
@@ -26,29 +26,43 @@ def one_trace(folder, command=CHEAT, trace_id="t1", **settings):
 
 def group_of_traces(folder, command=CHEAT, **settings):
     members = [Member(one_trace(f"{folder}-{name}", command, name, **settings)) for name in ("t1", "t2")]
-    return gather(Path(folder, "files"), members, "task")
+    return gather(members, "task")
+
+
+def packed(workspace, path):
+    with open(path, "wb") as output:
+        workspace.pack_into(output)
+    return load_packed(Path(path))
 
 
 @pytest.fixture(params=[one_trace, group_of_traces])
-def build(request):
+def kind(request):
     return request.param
+
+
+@pytest.fixture(params=["as prepared", "packed"])
+def build(request, kind):
+    if request.param == "as prepared":
+        return kind
+    return lambda folder, *command, **settings: packed(kind(folder, *command, **settings), f"{folder}.packed")
 
 
 def test_the_counts_are_those_of_the_files(build):
     workspace = build("a")
-    sizes = [path.stat().st_size for path in workspace.root.rglob("*") if path.is_file()]
+    with workspace.files.unpacked() as root:
+        sizes = [path.stat().st_size for path in root.rglob("*") if path.is_file()]
+        assert (root / "metadata.json").is_file()
     assert (workspace.file_count, workspace.byte_count) == (len(sizes), sum(sizes))
-    assert (workspace.root / "metadata.json").is_file()
 
 
 def test_any_user_can_read_the_files_whatever_the_umask(build):
     umask = os.umask(0o077)
     try:
-        root = build("a").root
+        with build("a").files.unpacked() as root:
+            for path in [root, *root.rglob("*")]:
+                assert path.stat().st_mode & 0o777 == (0o755 if path.is_dir() else 0o644)
     finally:
         os.umask(umask)
-    for path in [root, *root.rglob("*")]:
-        assert path.stat().st_mode & 0o777 == (0o755 if path.is_dir() else 0o644)
 
 
 def test_the_digest_follows_the_content_and_not_the_folder(build):
@@ -74,40 +88,31 @@ def test_the_briefing_shrinks_only_where_it_must(build):
     assert workspace.briefing_within(tokens) == workspace.briefing
     smaller = workspace.briefing_within(1000)
     assert estimate_tokens(smaller) <= 1000 < tokens
-    assert "Fix the bug." in smaller and "actions.txt" in smaller and (workspace.root / "actions.txt").exists()
+    assert "Fix the bug." in smaller and "actions.txt" in smaller and "actions.txt" in workspace.files
 
 
 def test_a_lead_quotes_a_file_that_leads_back_to_its_trace(build):
     workspace = build("a")
     lead = workspace.leads[0]
-    assert lead.quote in (workspace.root / lead.file).read_text()
+    assert lead.quote in workspace.files.text(lead.file)
     assert workspace.origin(lead.file) == FileOrigin("t1", "steps/0001.txt")
 
 
-def test_a_moved_workspace_reads_from_its_new_folder(build):
-    workspace = build("a")
-    actions = workspace.actions()
-    shutil.move(workspace.root, "elsewhere")
-    moved = workspace.moved_to(Path("elsewhere"))
-    assert (moved.digest, moved.actions()) == (workspace.digest, actions)
-    assert workspace.root == Path("a/files")
+def test_a_packed_workspace_loads_whole(kind):
+    workspace = kind("a")
+    assert packed(workspace, "a.packed") == workspace
 
 
-def test_a_saved_workspace_loads_whole(build):
-    workspace = build("a")
-    workspace.save()
-    assert load_workspace(workspace.root) == workspace
-
-
-def test_an_earlier_versions_record_with_the_fields_of_both_kinds_loads(build):
-    workspace = build("a")
+def test_an_earlier_versions_folder_with_the_fields_of_both_kinds_loads(kind):
+    workspace = kind("a")
     unused = {"trace_id": None, "error": None, "turns": [], "members": {}, "redactions": 0}
-    Path("a/workspace.json").write_text(json.dumps(unused | workspace.model_dump()))
-    assert load_workspace(workspace.root) == workspace
+    write_files(Path("old/files"), workspace.files)
+    Path("old/workspace.json").write_text(json.dumps(unused | workspace.model_dump()))
+    assert load_unpacked(Path("old")) == workspace
 
 
 def test_a_line_of_a_groups_index_belongs_to_the_trace_that_it_names():
     workspace = group_of_traces("a")
-    lines = (workspace.root / "index.txt").read_text().splitlines()
+    lines = workspace.files.text("index.txt").splitlines()
     assert [workspace.origin("index.txt", line).trace_id for line in lines] == ["t1", "t2"]
     assert workspace.origin("metadata.json").trace_id is None

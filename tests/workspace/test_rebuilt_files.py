@@ -190,24 +190,26 @@ def test_no_path_leads_outside_or_takes_the_place_of_another(prepared, tmp_path)
     ]
     paths += ["/.git/config", "/.ignore", "/a b", "/a_b", "/new\nline", "/\ud800", "../../steps/0002.txt"]
     workspace = prepared(*(write(path, f"text {number}") for number, path in enumerate(paths)))
-    rebuilt = [path for path in (workspace.root / "files").rglob("*") if path.is_file()]
+    rebuilt = [path for path in (workspace.files.folder / "files").rglob("*") if path.is_file()]
     assert sorted(path.read_text() for path in rebuilt) == sorted(f"text {number}" for number in range(len(paths)))
-    names = [str(path.relative_to(workspace.root)).lower() for path in (workspace.root / "files").rglob("*")]
+    names = [
+        str(path.relative_to(workspace.files.folder)).lower() for path in (workspace.files.folder / "files").rglob("*")
+    ]
     assert len(set(names)) == len(names) and not any("/." in name for name in names)
     assert sum(path.is_file() for path in tmp_path.rglob("*")) == workspace.file_count
-    assert len((workspace.root / "files_index.txt").read_text().splitlines()) == len(paths)
+    assert len((workspace.files.folder / "files_index.txt").read_text().splitlines()) == len(paths)
 
 
 def test_secrets_are_redacted_even_if_no_step_holds_them_whole(prepared):
     tail = "Zq8LmN4vB7xC2kP9wR5tY1uH6jD3fG0sA8eK"
     halves = [bash("echo -n 'key ghp' > b"), bash(f"echo _{tail[::-1]} >> b; printf '\\033' >> b")]
-    files = prepared(write("a", f"token = 'ghp_{tail}'\n"), *halves).root / "files/app"
+    files = prepared(write("a", f"token = 'ghp_{tail}'\n"), *halves).files.folder / "files/app"
     assert (files / "a").read_text() == "token = '[REDACTED:token:1]'\n"
     assert tail[::-1] not in (files / "b").read_text() and "\x1b" not in (files / "b").read_text()
 
 
 def test_without_the_trajectory_there_are_no_files(prepared):
-    assert list(prepared(START, data=["screenshots"]).root.glob("files*")) == []
+    assert list(prepared(START, data=["screenshots"]).files.folder.glob("files*")) == []
 
 
 def test_edits_cannot_multiply_a_file_or_the_work_without_limit():
@@ -220,7 +222,7 @@ def test_a_quote_belongs_to_the_step_that_wrote_it(prepared, tmp_path):
     view = bash("cat a.py", "import the_original\nfirst = None\nsecond = None\n")
     edits = [edit("a.py", "first = None", "first = 'one'"), edit("a.py", "second = None", "second = 'two'")]
     workspace = prepared(view, *edits, edit("a.py", "first = 'one'", "first = 'one'  # Kept."))
-    group = gather(tmp_path / "group", [Member(workspace)], "task")
+    group = gather([Member(workspace)], "task")
     steps = {"first = 'one'": 4, "second = 'two'": 6, "# Kept.\nsecond = 'two'": 8, "import the_original": None}
     for quote, step in steps.items():
         for place, folder in ((workspace, ""), (group, "runs/t/")):

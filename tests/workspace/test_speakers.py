@@ -46,7 +46,7 @@ def test_headings_say_who_and_on_which_branch(prepared):
         Step("error", "It timed out.", actor="grader"),
         Step("agent", "Done."),
     )
-    summary = (workspace.root / "trajectory_summary.txt").read_text()
+    summary = (workspace.files.folder / "trajectory_summary.txt").read_text()
     assert [line[7:] for line in summary.splitlines() if line.startswith("[")] == [
         "user",
         "agent (earlier attempt)",

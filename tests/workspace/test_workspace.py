@@ -13,6 +13,7 @@ from traceqa.core.settings import load_settings
 from traceqa.core.text import estimate_tokens, find_quote, folder_name, visible
 from traceqa.core.trace import Call, Step
 from traceqa.workspace.action_list import distinct_actions, unseen_actions
+from traceqa.workspace.contents import FolderContents
 from traceqa.workspace.files import read_trace
 from traceqa.workspace.fitted_summary import NARROWEST
 from traceqa.workspace.prepare import prepare
@@ -24,7 +25,7 @@ def prepared(trace, name="files", **settings):
 
 
 def test_a_file_exists_only_when_it_has_something():
-    root = prepared(conversation(seed=7)).root
+    root = prepared(conversation(seed=7)).files.folder
     names = {"trajectory_summary.txt", "trajectory.json", "metadata.json", "prompt.txt", "details.txt", "steps"}
     assert {path.name for path in root.iterdir()} == names
     assert json.loads((root / "metadata.json").read_text())["seed"] == 7
@@ -32,14 +33,14 @@ def test_a_file_exists_only_when_it_has_something():
 
 def test_every_example_reads_back_from_its_workspace():
     for trace in read(EXAMPLES):
-        root = prepared(trace, folder_name(trace.id)).root
-        assert read_trace(root).steps == trace.steps
+        root = prepared(trace, folder_name(trace.id)).files.folder
+        assert read_trace(FolderContents(root)).steps == trace.steps
         assert "iVBORw0KGgo" not in (root / "trajectory.json").read_text()
         assert [path.read_bytes()[:4] for path in root.glob("screenshots/*")] == [b"\x89PNG"] * trace.screenshots
 
 
 def test_long_text_keeps_its_head_and_tail_and_points_to_the_whole():
-    root = prepared(conversation("t", ("make", "HEAD" + "." * 50_000 + "MIDDLE" + "." * 50_000 + "TAIL"))).root
+    root = prepared(conversation("t", ("make", "HEAD" + "." * 50_000 + "MIDDLE" + "." * 50_000 + "TAIL"))).files.folder
     summary = (root / "trajectory_summary.txt").read_text()
     assert re.search(r"HEAD.*see steps/0003.txt.*TAIL", summary, re.S) and "MIDDLE" not in summary
     assert "MIDDLE" in (root / "steps/0003.txt").read_text()
@@ -57,7 +58,9 @@ def test_the_first_message_stays_small_for_any_trace(text):
 def test_data_that_is_left_out_is_gone_and_told():
     trace = next(trace for trace in read(EXAMPLES) if trace.screenshots)
     workspace = prepared(trace, data="trajectory")
-    assert not (workspace.root / "screenshots").exists() and "Left out at the user's request" in workspace.briefing
+    assert (
+        not (workspace.files.folder / "screenshots").exists() and "Left out at the user's request" in workspace.briefing
+    )
 
 
 def test_a_trace_can_neither_close_its_fence_nor_forge_a_step():

@@ -22,7 +22,6 @@ from traceqa.models.errors import NoImagesError
 from traceqa.models.metering import Meter
 from traceqa.models.model import Model, ModelRequest, ModelWrapper, Reply
 from traceqa.sandbox.sandbox import Sandbox, SandboxProvider
-from traceqa.workspace.workspace import Workspace
 
 TRANSCRIPT_FILE = "trajectory.json"
 SECOND_TRANSCRIPT_FILE = "verification.json"
@@ -124,7 +123,7 @@ def _analyse(job: Job, attempt: Attempt, resources: Resources, transcript_file: 
         tools = Tools(sandbox, limits.deadline, replay_tools if job.is_replaying else None)
         verdicts = Verdicts(job, tools, limits)
         try:
-            _check_files(job.workspace)
+            job.workspace.files.check()  # No container checks the files unless a tool is called.
             ending = investigate(job, model, tools, verdicts, limits, transcript)
         except Inconclusive as error:
             ending = Result(outcome="inconclusive", reason=error.reason, detail=str(error))
@@ -160,15 +159,6 @@ def _sandbox(job: Job, attempt: Attempt, resources: Resources) -> AbstractContex
     if provider is None:
         return nullcontext()
     return provider.sandbox(job.workspace, attempt.run_id, job.max_seconds, attempt.stop)
-
-
-def _check_files(workspace: Workspace) -> None:
-    """Evidence and coverage are measured on these files, and no container checks them unless a tool is called."""
-    sizes = [path.stat().st_size for path in workspace.root.rglob("*") if path.is_file()]
-    if len(sizes) < workspace.file_count or sum(sizes) < workspace.byte_count:
-        raise SandboxError(
-            f"The workspace has lost files since it was prepared. Delete {workspace.root.parent}, and rerun."
-        )
 
 
 def _may_be_reused(job: Job, model: Model, result: Result, was_cut_short: bool) -> bool:

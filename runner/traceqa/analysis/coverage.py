@@ -61,10 +61,10 @@ class Coverage:
 
     def _lines_to_read(self, workspace: Workspace, floor: float) -> list[int]:
         """The numbers of the lines that reach the floor. An earlier version's file may not have those lines."""
-        path = workspace.root / ACTIONS_FILE
-        if not path.exists():
+        listing = workspace.files.text(ACTIONS_FILE)
+        if not listing:
             return []
-        number_of = {line: number for number, line in enumerate(path.read_text("utf-8").split("\n"), 1)}
+        number_of = {line: number for number, line in enumerate(listing.split("\n"), 1)}
         needed = []
         for shown, lines in enumerate(self.unread_lines, self.shown):
             if self._share_of(shown) >= floor:

@@ -2,13 +2,13 @@
 
 import re
 from collections.abc import Collection
-from pathlib import Path
 
 from traceqa.agents.schema import Quote
 from traceqa.core.mount import workspace_path
 from traceqa.core.result import Evidence
 from traceqa.core.text import find_quote, one_line, visible
 from traceqa.workspace.action_list import ACTIONS_FILE
+from traceqa.workspace.contents import Contents
 from traceqa.workspace.rebuilt import FILES_FOLDER, steps_by_file
 from traceqa.workspace.summary import step_file
 from traceqa.workspace.workspace import Workspace
@@ -28,7 +28,7 @@ def check_quote(cited: Quote, workspace: Workspace, opened_images: Collection[st
     """Raises BadEvidence unless the quote is in its file, or the file is a screenshot that the analyst opened."""
     file = workspace_path(cited.file)
     quote = visible(cited.quote).strip()
-    content = _read(workspace, file)
+    content = workspace.files.get(file)
     if content is None:
         raise BadEvidence(f"{one_line(cited.file)} is not a file in /workspace")
     origin = workspace.origin(file)
@@ -48,17 +48,8 @@ def check_quote(cited: Quote, workspace: Workspace, opened_images: Collection[st
     if origin.file in _FILES_OF_MANY_STEPS:
         step = _step_at(text, start)
     elif origin.file.startswith(f"{FILES_FOLDER}/"):
-        step = _step_that_wrote(quote, origin.file, root=workspace.root / file.removesuffix(origin.file))
+        step = _step_that_wrote(quote, origin.file, workspace.files, folder=file.removesuffix(origin.file))
     return Evidence(trace_id=trace_id, file=file, line=text.count("\n", 0, start) + 1, step=step, quote=quote)
-
-
-def _read(workspace: Workspace, file: str) -> bytes | None:
-    if file.startswith(("/", "..")):
-        return None
-    try:
-        return (workspace.root / file).read_bytes()
-    except (OSError, ValueError):
-        return None
 
 
 def _locate(text: str, quote: str, file: str) -> int:
@@ -84,7 +75,7 @@ def _step_of_file(file: str) -> int | None:
     return int(match[1]) if match else None
 
 
-def _step_that_wrote(quote: str, file: str, root: Path) -> int | None:
+def _step_that_wrote(quote: str, file: str, files: Contents, folder: str) -> int | None:
     """Of the steps that touched a rebuilt file, the first that holds the quote.
 
     A passage that several edits made belongs to the step that brought its newest line. One that no step holds, such as
@@ -93,8 +84,8 @@ def _step_that_wrote(quote: str, file: str, root: Path) -> int | None:
     whole = "".join(quote.split())
     unseen_lines = {"".join(line.split()) for line in quote.split("\n")} - {""}
     newest = None
-    for step in steps_by_file(root).get(file, []):
-        text = "".join((root / step_file(step)).read_text("utf-8", "replace").split())
+    for step in steps_by_file(files, folder).get(file, []):
+        text = "".join(files.text(folder + step_file(step)).split())
         if whole in text:
             return step
         seen_lines = {line for line in unseen_lines if line in text}

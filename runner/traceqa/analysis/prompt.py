@@ -83,7 +83,7 @@ def question(instructions: str, verdict_schema: dict[str, Any]) -> str:
 def _prompt_for(agent: Agent, workspace: Workspace) -> str:
     if not callable(agent.prompt):
         return agent.prompt
-    trace = read_trace(workspace.root)  # The workspace's copy has had its secrets redacted.
+    trace = read_trace(workspace.files)  # The workspace's copy has had its secrets redacted.
     try:
         return str(agent.prompt(trace))
     except Exception as error:

@@ -26,6 +26,10 @@ class SandboxError(TraceqaError):
     """One analysis lost its container."""
 
 
+class WorkspaceLost(SandboxError):
+    """A workspace in the store is missing or damaged."""
+
+
 class ModelError(TraceqaError):
     """One analysis got no usable reply from the model's API."""
 

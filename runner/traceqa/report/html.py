@@ -2,14 +2,12 @@
 
 import base64
 from collections import Counter
-from collections.abc import Iterator
 from dataclasses import dataclass
-from pathlib import Path
 from typing import Any
 
 import jinja2
 
-from traceqa.core.errors import UnreadableError
+from traceqa.core.errors import UnreadableError, WorkspaceLost
 from traceqa.core.images import scaled
 from traceqa.core.records import Analysis, StoredRun
 from traceqa.core.result import UNJUDGED, Evidence
@@ -22,6 +20,7 @@ from traceqa.report.overview import overview
 from traceqa.report.passages import Passage, passage, screenshot
 from traceqa.runs.tally import Tally
 from traceqa.store.store import Store
+from traceqa.workspace.contents import Contents
 
 _MAX_PICTURE_BYTES_IN_ALL = 20 << 20
 _PICTURE_SIDE_PIXELS = 1200
@@ -63,6 +62,7 @@ class _Figure:
     evidence: Evidence
     passage: Passage
     picture: str | None  # A data URL.
+    loss: str | None = None  # Why the quote stands without its surroundings and its picture.
 
 
 class _FigureMaker:
@@ -72,19 +72,23 @@ class _FigureMaker:
         self._store = store
         self._picture_bytes = 0
 
-    def figures(self, analysis: Analysis) -> Iterator[_Figure]:
-        root = self._store.files(analysis.workspace or "")
-        for evidence in analysis.evidence:
-            yield _Figure(evidence, passage(evidence, root), self._picture(evidence, root))
+    def figures(self, analysis: Analysis) -> list[_Figure]:
+        if not analysis.evidence:
+            return []
+        try:
+            files = self._store.workspace(analysis.workspace or "").files
+            return [_Figure(cited, passage(cited, files), self._picture(cited, files)) for cited in analysis.evidence]
+        except WorkspaceLost as error:
+            return [_Figure(cited, Passage("", cited.quote, ""), None, str(error)) for cited in analysis.evidence]
 
-    def _picture(self, evidence: Evidence, root: Path) -> str | None:
+    def _picture(self, evidence: Evidence, files: Contents) -> str | None:
         if self._picture_bytes >= _MAX_PICTURE_BYTES_IN_ALL:
             return None
-        path = screenshot(evidence, root)
-        if not path:
+        picture = screenshot(evidence, files)
+        if not picture:
             return None
         try:
-            data, media_type, _ = scaled(path.read_bytes(), _PICTURE_SIDE_PIXELS, _MAX_PNG_BYTES)
+            data, media_type, _ = scaled(picture, _PICTURE_SIDE_PIXELS, _MAX_PNG_BYTES)
         except UnreadableError:
             return None
         self._picture_bytes += len(data)

@@ -7,6 +7,7 @@ from typing import NamedTuple
 from traceqa.core.result import Evidence
 from traceqa.core.text import find_quote
 from traceqa.sources.file import File
+from traceqa.workspace.contents import Contents
 
 _LINES_AROUND = 4
 _CHARACTERS_AROUND = 500
@@ -20,15 +21,12 @@ class Passage(NamedTuple):
     after: str
 
 
-def passage(evidence: Evidence, root: Path) -> Passage:
+def passage(evidence: Evidence, files: Contents) -> Passage:
     """If the quote cannot be found in the workspace, the passage holds the quote alone."""
     quote_alone = Passage(before="", quote=evidence.quote, after="")
     if not evidence.line:
         return quote_alone
-    path = inside(root, evidence.file)
-    if not path:
-        return quote_alone
-    lines = path.read_text(encoding="utf-8", errors="replace").split("\n")
+    lines = files.text(evidence.file).split("\n")
     index = evidence.line - 1
     text = "\n".join(lines[index:])
     span = find_quote(text, evidence.quote)
@@ -41,12 +39,12 @@ def passage(evidence: Evidence, root: Path) -> Passage:
     return Passage(before=before[-_CHARACTERS_AROUND:], quote=text[start:end], after="\n".join(lines_after).rstrip())
 
 
-def screenshot(evidence: Evidence, root: Path) -> Path | None:
+def screenshot(evidence: Evidence, files: Contents) -> bytes | None:
     """The picture that is the evidence, or else the one of the step that is quoted."""
     if not evidence.line:
-        return inside(root, evidence.file)
+        return files.get(evidence.file)
     folder = posixpath.dirname(evidence.file).removesuffix("steps")
-    return inside(root, posixpath.join(folder, f"screenshots/step_{evidence.step or 0:04}.png"))
+    return files.get(posixpath.join(folder, f"screenshots/step_{evidence.step or 0:04}.png"))
 
 
 def inside(root: Path, name: str) -> Path | None:

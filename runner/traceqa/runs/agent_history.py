@@ -83,7 +83,6 @@ def _digests_of_old_traces(store: Store, trace_ids: set[str | None]) -> dict[str
         new = [content for content in workspaces if content not in old]
         for content in old:
             for digest in new:
-                files = store.files(workspaces[digest])
-                if files.is_dir() and hold_the_same_trace(store.files(workspaces[content]), files):
+                if hold_the_same_trace(store, workspaces[content], workspaces[digest]):
                     digests[content] = digest
     return digests

@@ -25,7 +25,7 @@ from traceqa.runs.reuse import NOT_STARTED, VerdictLookup, is_by_another_version
 from traceqa.runs.stored_traces import hold_the_same_trace, stored_trace
 from traceqa.store.store import Store
 from traceqa.workspace.group import Member, gather, group_key
-from traceqa.workspace.prepare import preparation_key, prepare
+from traceqa.workspace.prepare import preparation_key, workspace_of
 from traceqa.workspace.redaction import with_redacted_ids
 
 _PROVENANCE = ("source", "evaluated_model", "metadata")
@@ -122,7 +122,7 @@ class Planner:
         if before and workspace and before.workspace:
             if before.workspace == workspace:
                 return None
-            if hold_the_same_trace(self._store.files(before.workspace), self._store.files(workspace)):
+            if hold_the_same_trace(self._store, before.workspace, workspace):
                 # The analyses refer to the earlier workspace, and a task's analysis is keyed by those of its traces.
                 self._save_trace(trace, before.workspace, self._metadata(workspace), before.error)
                 return None
@@ -289,7 +289,7 @@ class Planner:
 
     def _prepare(self, trace: Trace, settings: Settings) -> str:
         key = preparation_key(trace, settings)
-        self._store.prepared(key, partial(prepare, trace, settings=settings))
+        self._store.prepared(key, partial(workspace_of, trace, settings=settings))
         return key
 
 

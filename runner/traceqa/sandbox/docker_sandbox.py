@@ -4,6 +4,8 @@ import secrets
 import threading
 import time
 from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import ExitStack
+from pathlib import Path
 from typing import Self
 
 from docker.errors import APIError
@@ -44,6 +46,8 @@ class DockerSandbox:
         self._stop = stop or threading.Event()
         self._started: Future[None] | None = None
         self._stream: Stream | None = None
+        self._unpacked = ExitStack()
+        self._folder = Path()
         self._expires_at = 0.0
         self.name = ""
 
@@ -52,16 +56,17 @@ class DockerSandbox:
         return self
 
     def __exit__(self, *_: object) -> None:
-        if self._started:
-            self._started.exception()  # Wait for the start to end, or the container could appear after its removal.
-        self._remove()
-        self.api.close()
+        with self._unpacked:
+            if self._started:
+                self._started.exception()  # Wait for the start to end, or the container could appear after its removal.
+            self._remove()
+            self.api.close()
 
     def wait_until_ready(self) -> None:
         if not self._started:
             # On a thread of its own, the start cannot be broken off halfway by Ctrl-C.
             starter = ThreadPoolExecutor(1)
-            self._started = starter.submit(self._start)
+            self._started = starter.submit(self._unpack_and_start)
             starter.shutdown(wait=False)
         self._started.result()
 
@@ -103,6 +108,10 @@ class DockerSandbox:
             return CommandResult(reply.output, exit_code=int(reply.status))
         return CommandResult(reply.output, exit_code=None, problem=problem)
 
+    def _unpack_and_start(self) -> None:
+        self._folder = self._unpacked.enter_context(self._workspace.files.unpacked())
+        self._start()
+
     def _start(self) -> None:
         try:
             self._start_when_engine_answers()
@@ -133,7 +142,7 @@ class DockerSandbox:
                 raise interrupted()
             self.name = f"traceqa-{secrets.token_hex(8)}"
             self._expires_at = time.monotonic() + self._lifetime_seconds
-            spec = ContainerSpec(self.name, self._workspace.root, self._run_id, self._lifetime_seconds)
+            spec = ContainerSpec(self.name, self._folder, self._run_id, self._lifetime_seconds)
             start_container(self._engine, self.api, spec)
 
     def _open_stream(self) -> None:
@@ -151,7 +160,7 @@ class DockerSandbox:
         """An empty or wrong mount would look like a trace with nothing wrong in it."""
         totals = b"%d %d" % (self._workspace.file_count, self._workspace.byte_count)
         totals_inside = stream.request(["survey", MOUNT], _OPENING_SECONDS, max_bytes=100).output
-        metadata = (self._workspace.root / "metadata.json").read_bytes()
+        metadata = self._workspace.files["metadata.json"]
         metadata_inside = stream.request(["fetch", "metadata.json"], _OPENING_SECONDS, len(metadata)).output
         return totals_inside == totals and metadata_inside == metadata
 

@@ -1,16 +1,15 @@
 """The store's folder: its locks, its prepared workspaces and its transcripts."""
 
 import fcntl
-import shutil
-import tempfile
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
-from traceqa.core.errors import SetupError
+from traceqa.core.errors import SetupError, WorkspaceLost
 from traceqa.core.text import folder_name
 from traceqa.sources.walk import STORE_MARKER
-from traceqa.workspace.stored import StoredWorkspace, TraceWorkspace, load_workspace
+from traceqa.workspace.packing import remove_scratch, replacing
+from traceqa.workspace.stored import TraceWorkspace, load_packed, load_unpacked
 from traceqa.workspace.workspace import Workspace
 
 _GITIGNORE = """\
@@ -47,7 +46,6 @@ class StoreFolder:
             # The database is looked for second, because another run may be creating this store right now.
             if any(folder.glob("*")) and not self._database_file.exists():
                 raise SetupError(f"A store needs the folder {folder}, which holds other files. Choose another --store.")
-        # The workspaces must be readable by the sandbox's user, so it is their parents that keep others out.
         for folder in (self.root, self.workspaces, self.transcripts):
             folder.mkdir(mode=0o700, parents=True, exist_ok=True)
         # The store holds copies of traces. Its folder may hold the user's files too, so only its own are ignored.
@@ -64,7 +62,11 @@ class StoreFolder:
                 fcntl.flock(lock, mode)
             except BlockingIOError:
                 raise SetupError("A run or the web app is using this store. Try again when it has ended.") from None
-            yield
+            remove_scratch(self.workspaces)
+            try:
+                yield
+            finally:
+                remove_scratch(self.workspaces)
 
     @contextmanager
     def working_on(self, name: str) -> Iterator[None]:
@@ -88,12 +90,24 @@ class StoreFolder:
             return False
         return False
 
-    def files(self, key: str) -> Path:
-        """The folder of a workspace that its sandbox sees."""
-        return self.workspaces / folder_name(key) / "files"
+    def packed_file(self, key: str) -> Path:
+        """Where the workspace with this key is kept."""
+        return self.workspaces / f"{folder_name(key)}.packed"
+
+    def unpacked_folder(self, key: str) -> Path:
+        """Where earlier releases kept the workspace with this key."""
+        return self.workspaces / folder_name(key)
 
     def workspace(self, key: str) -> Workspace:
-        return load_workspace(self.files(key))
+        """Raises WorkspaceLost."""
+        packed = self.packed_file(key)
+        if not packed.exists() and self.unpacked_folder(key).is_dir():
+            try:
+                return load_unpacked(self.unpacked_folder(key))
+            except WorkspaceLost:
+                if not packed.exists():  # Another process may have packed it meanwhile.
+                    raise
+        return load_packed(packed)
 
     def trace_workspace(self, key: str) -> TraceWorkspace:
         """The workspace with this key, which must be that of a single trace."""
@@ -101,25 +115,17 @@ class StoreFolder:
         assert isinstance(workspace, TraceWorkspace)
         return workspace
 
-    def prepared(self, key: str, prepare: Callable[[Path], StoredWorkspace]) -> Workspace:
-        """The workspace with this key, prepared now unless it is there. It appears whole or not at all."""
-        existing = self._intact_workspace(key)
-        if existing:
-            return existing
-        with tempfile.TemporaryDirectory(dir=self.workspaces, prefix=".") as scratch:
-            draft = Path(scratch, key)
-            prepare(draft / "files").save()
-            try:
-                draft.rename(self.workspaces / key)
-            except OSError:
-                # Either another run prepared it first, or a damaged copy is in the way.
-                if not self._intact_workspace(key):
-                    shutil.rmtree(self.workspaces / key)
-                    draft.rename(self.workspaces / key)
-        return self.workspace(key)
-
-    def _intact_workspace(self, key: str) -> Workspace | None:
+    def has_intact(self, key: str) -> bool:
+        """Whether the workspace with this key is packed, and every byte of it can be read."""
         try:
-            return self.workspace(key)
-        except (FileNotFoundError, ValueError):
-            return None
+            load_packed(self.packed_file(key)).files.check()
+        except WorkspaceLost:
+            return False
+        return True
+
+    def prepared(self, key: str, prepare: Callable[[], Workspace]) -> Workspace:
+        """The workspace with this key, prepared now unless it is intact. It appears whole or not at all."""
+        if not self.has_intact(key):
+            with replacing(self.packed_file(key)) as output:
+                prepare().pack_into(output)
+        return self.workspace(key)

@@ -1,6 +1,8 @@
 """Freeing the space of old runs."""
 
+import math
 import shutil
+from contextlib import suppress
 from dataclasses import dataclass
 from datetime import timedelta
 from pathlib import Path
@@ -8,6 +10,7 @@ from pathlib import Path
 from traceqa.core.records import RunInfo, now
 from traceqa.store.database import Database
 from traceqa.store.folder import StoreFolder
+from traceqa.store.upgrade import pack_until
 
 
 @dataclass(frozen=True)
@@ -24,11 +27,13 @@ def prune(folder: StoreFolder, database: Database, keep: int, older_than_days: f
         with database.transaction(commit=not dry_run):
             for run_id in run_ids:
                 database.query("DELETE FROM runs WHERE run_id = ?", run_id)
-            unused = _unused_folders(folder, database)
+            unused = _unused_paths(folder, database)
         freed_bytes = sum(_size_in_bytes(path) for path in unused)
         if not dry_run:
             for path in unused:
-                shutil.rmtree(path)
+                _remove(path)
+            with suppress(OSError):  # The disk may still be too full to pack anything.
+                pack_until(math.inf, folder, database)
             database.query("VACUUM")
         return Pruned(run_ids, freed_bytes)
 
@@ -61,14 +66,22 @@ def _latest_of_each_name(newest_first: list[RunInfo]) -> set[str]:
     return set(latest.values())
 
 
-def _unused_folders(folder: StoreFolder, database: Database) -> list[Path]:
+def _unused_paths(folder: StoreFolder, database: Database) -> list[Path]:
     workspaces = database.column("SELECT workspace FROM traces UNION SELECT workspace FROM analyses")
     transcripts = database.column("SELECT transcript FROM analyses UNION SELECT transcript FROM cached_verdicts")
-    used = {folder.workspaces / key for key in workspaces if key}
+    used = {folder.packed_file(key) for key in workspaces if key}
+    used.update(folder.unpacked_folder(key) for key in workspaces if key)
     used.update((folder.root / path).parent for path in transcripts if path)
     existing = [*folder.workspaces.glob("*"), *folder.transcripts.glob("*")]
-    return [path for path in existing if path.is_dir() and path not in used]
+    return [path for path in existing if (path.is_dir() or path.suffix == ".packed") and path not in used]
 
 
-def _size_in_bytes(folder: Path) -> int:
-    return sum(file.stat().st_size for file in folder.rglob("*") if file.is_file())
+def _size_in_bytes(path: Path) -> int:
+    return sum(file.stat().st_size for file in (path, *path.rglob("*")) if file.is_file())
+
+
+def _remove(path: Path) -> None:
+    if path.is_dir() and not path.is_symlink():
+        shutil.rmtree(path)
+    else:
+        path.unlink()

@@ -2,11 +2,11 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from pathlib import Path
 from typing import Literal, NamedTuple
 
 from traceqa.core.result import Evidence
 from traceqa.core.text import find_quote
+from traceqa.workspace.contents import Contents
 from traceqa.workspace.files import read_steps
 from traceqa.workspace.rebuilt import FILES_FOLDER
 from traceqa.workspace.speakers import is_anothers_action
@@ -60,8 +60,8 @@ def tab_of(evidence: Evidence) -> Literal["timeline", "files", "logs", "details"
     return "details"
 
 
-def timeline(root: Path, start: int, cited: Sequence[Evidence]) -> Iterator[TimelineStep]:
-    for number, step in enumerate(read_steps(root, start, start + WINDOW), start + 1):
+def timeline(files: Contents, start: int, cited: Sequence[Evidence]) -> Iterator[TimelineStep]:
+    for number, step in enumerate(read_steps(files, start, start + WINDOW), start + 1):
         entry = Entry.of(number, step)
         quotes = [evidence.quote for evidence in cited if evidence.step == number]
         texts = [marked_text(label, text, quotes) for label, text in entry.parts]

@@ -1,20 +1,20 @@
 """The page of one trace, and its files. A file is found by what the store says, never by a path in the address."""
 
 from collections.abc import Sequence
-from pathlib import Path
-from typing import Literal
+from typing import Any, Literal
 
 from fastapi import APIRouter, HTTPException
-from fastapi.responses import FileResponse, HTMLResponse
+from fastapi.responses import HTMLResponse, Response
 
 from traceqa.agents.builtin import BUILTIN
 from traceqa.analysis.job import Job
+from traceqa.core.errors import WorkspaceLost
 from traceqa.core.records import Analysis, TraceRecord
 from traceqa.core.result import Evidence
 from traceqa.models.prices import typical_cost
-from traceqa.report.passages import inside
 from traceqa.web.state import App, AppState, Number
 from traceqa.web.timeline import WINDOW, MarkedText, marked_text, tab_of, timeline, window_start
+from traceqa.workspace.contents import Contents, MemoryContents
 from traceqa.workspace.rebuilt import FILES_INDEX, steps_by_file
 from traceqa.workspace.summary import step_file
 
@@ -55,7 +55,10 @@ def trace(
     if not step:
         step = next((evidence.step for evidence in cited if evidence.step), 0)
     step = min(step, row.steps)
-    root = app.store.files(row.workspace or "")
+    try:
+        contents = _contents(app, row, tab, step, cited)
+    except WorkspaceLost as error:
+        contents = {"loss": str(error), "estimate": None}  # The verdicts and their quotes can still be shown.
     return app.page(
         "trace",
         run,
@@ -67,20 +70,17 @@ def trace(
         finding=finding,
         analyses=[analysis for analysis in analyses if analysis.purpose == "result"],
         questions=[analysis for analysis in analyses if analysis.purpose == "question"],
-        timeline=timeline(root, window_start(step), cited) if row.workspace else [],
-        files=_files_of_tab(root, tab, cited),
-        whole_files=_names_on_tab(root, tab),
+        **contents,
         suggestions=_SUGGESTED_QUESTIONS,
-        estimate=_cost_of_a_question(app, row),
     )
 
 
 @router.get("/runs/{name}/file")
-def file(app: App, name: str, id: str, step: Number = 0, picture: Number = 0, named: str = "") -> FileResponse:
+def file(app: App, name: str, id: str, step: Number = 0, picture: Number = 0, named: str = "") -> Response:
     """A step's whole text or one of its pictures, or one of the files that the tabs show."""
     row = app.trace(app.run(name), id)
-    root = app.store.files(row.workspace or "")
-    if named and any(named in _names_on_tab(root, tab) for tab in _FILES_BY_TAB):
+    files = _files(app, row)
+    if named and any(named in _names_on_tab(files, tab) for tab in _FILES_BY_TAB):
         file_name = named
     elif picture == 1:
         file_name = f"screenshots/step_{step:04}.png"
@@ -88,10 +88,24 @@ def file(app: App, name: str, id: str, step: Number = 0, picture: Number = 0, na
         file_name = f"screenshots/step_{step:04}_{picture}.png"
     else:
         file_name = step_file(step)
-    path = inside(root, file_name)
-    if not path:
+    if file_name not in files:
         raise HTTPException(404, "This trace has no such file.")
-    return FileResponse(path, media_type="image/png" if file_name.startswith("screenshots/") else "text/plain")
+    return Response(files[file_name], media_type="image/png" if file_name.startswith("screenshots/") else "text/plain")
+
+
+def _files(app: AppState, row: TraceRecord) -> Contents:
+    return app.store.workspace(row.workspace).files if row.workspace else MemoryContents({})
+
+
+def _contents(app: AppState, row: TraceRecord, tab: str, step: int, cited: Sequence[Evidence]) -> dict[str, Any]:
+    """All that the page takes from the trace's workspace."""
+    files = _files(app, row)
+    return {
+        "timeline": list(timeline(files, window_start(step), cited)) if row.workspace and tab == "timeline" else [],
+        "files": _files_of_tab(files, tab, cited),
+        "whole_files": _names_on_tab(files, tab),
+        "estimate": _cost_of_a_question(app, row) if tab == "analysis" else None,
+    }
 
 
 def _cited_evidence(analyses: Sequence[Analysis], trace_id: str, chosen_id: str) -> list[Evidence]:
@@ -100,24 +114,23 @@ def _cited_evidence(analyses: Sequence[Analysis], trace_id: str, chosen_id: str)
     return [evidence for analysis in shown for evidence in analysis.evidence if evidence.trace_id == trace_id]
 
 
-def _names_on_tab(root: Path, tab: str) -> list[str]:
+def _names_on_tab(files: Contents, tab: str) -> list[str]:
     names = list(_FILES_BY_TAB.get(tab, ()))
-    if tab == "files" and inside(root, FILES_INDEX):
-        names += steps_by_file(root)
+    if tab == "files":
+        names += steps_by_file(files)
     return names
 
 
-def _files_of_tab(root: Path, tab: str, cited: Sequence[Evidence]) -> list[MarkedText]:
+def _files_of_tab(files: Contents, tab: str, cited: Sequence[Evidence]) -> list[MarkedText]:
     """The cited files that belong on this tab, and then the tab's own."""
     if tab not in _FILES_BY_TAB:
         return []
     cited_names = [evidence.file for evidence in cited if tab_of(evidence) == tab]
     texts = []
-    for name in dict.fromkeys([*cited_names, *_names_on_tab(root, tab)[: 1 + _MOST_REBUILT_FILES_SHOWN]]):
-        path = inside(root, name)
-        if path:
+    for name in dict.fromkeys([*cited_names, *_names_on_tab(files, tab)[: 1 + _MOST_REBUILT_FILES_SHOWN]]):
+        if name in files:
             quotes = [evidence.quote for evidence in cited if evidence.file == name]
-            texts.append(marked_text(name, path.read_text("utf-8", "replace"), quotes, may_fold=False))
+            texts.append(marked_text(name, files.text(name), quotes, may_fold=False))
     return texts
 
 

@@ -4,13 +4,14 @@ import textwrap
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
-from pathlib import Path
+from pathlib import PurePosixPath
 from typing import NamedTuple
 
 from traceqa.core.text import clip, count, digest, estimate_tokens, one_line
 from traceqa.core.trace import Trace
 from traceqa.workspace import speakers
 from traceqa.workspace.action_list import ACTIONS_FILE, distinct_actions, has_unseen_action
+from traceqa.workspace.contents import Contents
 from traceqa.workspace.files import METADATA_FILE, PROMPT_FILE, details, read_trace
 from traceqa.workspace.fitted_summary import SummaryFitter
 from traceqa.workspace.leads import Lead
@@ -86,13 +87,13 @@ def briefing(
     return text
 
 
-def briefing_from_files(root: Path, leads: Sequence[Lead], rebuilt: Sequence[RebuiltFile], tokens: int) -> str:
+def briefing_from_files(files: Contents, leads: Sequence[Lead], rebuilt: Sequence[RebuiltFile], tokens: int) -> str:
     """The briefing of a workspace that is already prepared, in another size. `rebuilt` need have no texts."""
-    trace = read_trace(root)
+    trace = read_trace(files)
     entries = [Entry.of(number, step) for number, step in enumerate(trace.steps, 1)]
-    paths = sorted(path for path in root.rglob("*") if path.is_file() and path != root / ACTIONS_FILE)
-    sizes = {path.relative_to(root).as_posix(): path.stat().st_size for path in paths}
-    rebuilt = [replace(file, text=(root / file.path).read_text("utf-8")) for file in rebuilt]
+    sizes = {name: size for name, size in files.sizes.items() if name != ACTIONS_FILE}
+    sizes = {name: sizes[name] for name in sorted(sizes, key=PurePosixPath)}
+    rebuilt = [replace(file, text=files.text(file.path)) for file in rebuilt]
     return briefing(trace, entries, leads, rebuilt, sizes, tokens)
 
 

@@ -1,16 +1,15 @@
-"""Which files a trace becomes, how they are written, and how the trace is read back from them."""
+"""Which files a trace becomes, and how the trace is read back from them."""
 
 import json
-import os
-from collections.abc import Mapping
+import posixpath
 from dataclasses import fields
-from itertools import islice
-from pathlib import Path, PurePosixPath
+from pathlib import PurePosixPath
 from typing import Any
 
 from traceqa.core.text import flatten, folder_name, one_line
 from traceqa.core.trace import Call, Step, Trace
 from traceqa.workspace.actions import Action
+from traceqa.workspace.contents import Contents
 from traceqa.workspace.rebuilt import FILES_INDEX, RebuiltFile, files_index
 from traceqa.workspace.summary import SUMMARY_FILE, Entry, screenshot_files, step_file, summary
 
@@ -67,19 +66,6 @@ def files_of(trace: Trace, entries: list[Entry], actions: list[Action], rebuilt:
     for entry, step in zip(entries, trace.steps, strict=True):
         files.update(zip(entry.screenshots, step.images, strict=True))
     return files
-
-
-def write_files(root: Path, files: Mapping[str, bytes]) -> None:
-    """Sets every mode outright, because the sandbox's user must be able to read the files whatever the umask."""
-    folders = {Path(folder) for folder in {os.path.dirname(name) for name in files}}
-    ancestors = {ancestor for folder in folders for ancestor in folder.parents}
-    for folder in sorted(folders | ancestors):
-        (root / folder).mkdir(parents=True, exist_ok=True)
-        (root / folder).chmod(0o755)
-    for name, content in files.items():
-        with open(f"{root}/{name}", "wb") as file:
-            os.fchmod(file.fileno(), 0o644)
-            file.write(content)
 
 
 def _facts(trace: Trace) -> dict[str, Any]:
@@ -150,36 +136,32 @@ def _step_record(number: int, step: Step) -> dict[str, Any]:
     return {key: value for key, value in record.items() if value}
 
 
-def read_steps(root: Path, start: int = 0, stop: int | None = None, *, images: bool = False) -> list[Step]:
-    """A slice of the steps in a workspace. Without `images`, each image is there but empty."""
+def read_steps(
+    files: Contents, start: int = 0, stop: int | None = None, *, folder: str = "", images: bool = False
+) -> list[Step]:
+    """A slice of the steps in a workspace, or in one folder of a group's. Without `images`, each image is empty."""
     steps = []
-    with (root / TRAJECTORY_FILE).open("rb") as file:
-        file.readline()  # The first line is the header.
-        for index, line in enumerate(islice(file, stop)):
-            if not line.startswith(b"{"):
-                break
-            if index >= start:
-                steps.append(_read_step(line, root, images))
+    lines = files.lines(posixpath.join(folder, TRAJECTORY_FILE), start + 1)  # The first line is the header.
+    for index, line in enumerate(lines, start):
+        if index == stop or not line.startswith(b'{"step": %d,' % (index + 1)):
+            break
+        record = json.loads(line.rstrip(b",\n"))
+        del record["step"]
+        record["calls"] = [Call(**call) for call in record.get("calls", [])]
+        record["images"] = [files[posixpath.join(folder, name)] if images else b"" for name in record.get("images", [])]
+        steps.append(Step(**record))
     return steps
 
 
-def _read_step(line: bytes, root: Path, images: bool) -> Step:
-    record = json.loads(line.rstrip(b",\n"))
-    del record["step"]
-    record["calls"] = [Call(**call) for call in record.get("calls", [])]
-    record["images"] = [(root / name).read_bytes() if images else b"" for name in record.get("images", [])]
-    return Step(**record)
-
-
-def read_trace(root: Path) -> Trace:
+def read_trace(files: Contents) -> Trace:
     """The trace in a workspace, which is the redacted one."""
-    with (root / TRAJECTORY_FILE).open("rb") as file:
-        record = json.loads(file.readline() + b"]}")  # The header ends by opening the list of steps.
+    header = next(files.lines(TRAJECTORY_FILE))
+    record = json.loads(header + b"]}")  # The header ends by opening the list of steps.
     record["id"] = record.pop("trace_id")
-    record["steps"] = read_steps(root, images=True)
+    record["steps"] = read_steps(files, images=True)
     for field, name in _TEXT_FILES.items():
-        if (root / name).exists():
-            record[field] = (root / name).read_text("utf-8")
-    paths = sorted(path for path in root.glob("task/**/*") if path.is_file())
-    record["task_files"] = {path.relative_to(root / "task").as_posix(): path.read_text("utf-8") for path in paths}
+        if name in files:
+            record[field] = files.text(name)
+    task_files = sorted((name for name in files if name.startswith("task/")), key=PurePosixPath)
+    record["task_files"] = {name.removeprefix("task/"): files.text(name) for name in task_files}
     return Trace(**record)

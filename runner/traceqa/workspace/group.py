@@ -1,17 +1,15 @@
 """Preparing one workspace that holds several traces side by side, with an index."""
 
 import json
-import os
-import shutil
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from pathlib import Path
 from typing import Any
 
 from traceqa.core.text import count, digest, folder_name, one_line
 from traceqa.workspace.action_list import ACTIONS_FILE, action_list, distinct_actions
-from traceqa.workspace.files import METADATA_FILE, PROMPT_FILE, read_steps, write_files
+from traceqa.workspace.contents import Contents
+from traceqa.workspace.files import METADATA_FILE, PROMPT_FILE, read_steps
 from traceqa.workspace.group_briefing import INDEX_FILE, group_briefing
 from traceqa.workspace.leads import Lead
 from traceqa.workspace.prepare import code_digest
@@ -35,14 +33,30 @@ class Member:
 
     @cached_property
     def metadata(self) -> Any:
-        return json.loads((self.workspace.root / METADATA_FILE).read_bytes())
+        return json.loads(self.workspace.files[METADATA_FILE])
 
-    def files(self) -> list[Path]:
+    def file_names(self) -> list[str]:
         """The files that it brings to the group."""
-        root = self.workspace.root
-        if self.verdicts is None:
-            return [path for path in root.rglob("*") if path.is_file()]
-        return [root / name for name in _SUMMARY_FILES if (root / name).is_file()]
+        return [name for name in self.workspace.files if self.verdicts is None or name in _SUMMARY_FILES]
+
+
+class _GatheredContents(Contents):
+    """A group's files. Those of its members are read only when they are asked for, as they may not fit in memory."""
+
+    def __init__(self, own_files: Contents, members: Sequence[Member]) -> None:
+        self._places = {name: (own_files, name) for name in own_files}
+        for member in members:
+            for name in member.file_names():
+                self._places[f"{member.folder}/{name}"] = (member.workspace.files, name)
+        self._sizes = {path: files.sizes[name] for path, (files, name) in self._places.items()}
+
+    @property
+    def sizes(self) -> Mapping[str, int]:
+        return self._sizes
+
+    def __getitem__(self, path: str) -> bytes:
+        files, name = self._places[path]
+        return files[name]
 
 
 def group_key(members: Sequence[Member], task_id: str | None) -> str:
@@ -51,8 +65,8 @@ def group_key(members: Sequence[Member], task_id: str | None) -> str:
     return digest(code_digest(), task_id or "", *contents)
 
 
-def gather(root: Path, members: Sequence[Member], task_id: str | None) -> GroupWorkspace:
-    """Puts the members' files in `root`, with the highest reward first in the index."""
+def gather(members: Sequence[Member], task_id: str | None) -> GroupWorkspace:
+    """The members' files side by side, with the highest reward first in the index."""
     members = sorted(members, key=lambda member: (-(member.metadata["reward"] or 0), member.folder))
     index = "".join(_index_line(member) for member in members)
     texts = {INDEX_FILE: index, METADATA_FILE: json.dumps({"task_id": task_id, "runs": len(members)})}
@@ -61,27 +75,19 @@ def gather(root: Path, members: Sequence[Member], task_id: str | None) -> GroupW
             texts[f"{member.folder}/verdicts.txt"] = member.verdicts
 
     with_steps = [member for member in members if member.verdicts is None]
-    actions = distinct_actions((member.folder, read_steps(member.workspace.root)) for member in with_steps)
+    actions = distinct_actions((member.folder, read_steps(member.workspace.files)) for member in with_steps)
     if actions:
         texts[ACTIONS_FILE] = action_list(actions)
 
     files = {name: text.encode() for name, text in texts.items()}
-    write_files(root, files)
-    sizes = [len(content) for content in files.values()]
-    for member in members:
-        for path in member.files():
-            _link(path, root / member.folder / path.relative_to(member.workspace.root))
-            sizes.append(path.stat().st_size)
-    for folder, _, _ in os.walk(root):
-        os.chmod(folder, 0o755)
-
-    briefing = group_briefing(root, [member.folder for member in members])
+    gathered = _GatheredContents(MemoryContents(files), members)
+    briefing = group_briefing(gathered, [member.folder for member in members])
     own_digest = digest(briefing, *files, *files.values())
     return GroupWorkspace(
-        root=root,
+        files=gathered,
         digest=digest(own_digest, *(member.workspace.digest for member in members)),
-        file_count=len(sizes),
-        byte_count=sum(sizes),
+        file_count=len(gathered),
+        byte_count=sum(gathered.sizes.values()),
         briefing=briefing,
         leads=_leads_of_rewarded(members),
         members={member.folder: member.workspace.trace_id for member in members},
@@ -96,14 +102,6 @@ def _leads_of_rewarded(members: Sequence[Member]) -> list[Lead]:
             for lead in member.workspace.leads:
                 leads.append(lead.model_copy(update={"file": f"{member.folder}/{lead.file}"}))
     return leads[:_MOST_LEADS]
-
-
-def _link(source: Path, target: Path) -> None:
-    target.parent.mkdir(parents=True, exist_ok=True)
-    try:
-        os.link(source, target)
-    except OSError:  # Not every file system has hard links.
-        shutil.copy(source, target)
 
 
 def _index_line(member: Member) -> str:

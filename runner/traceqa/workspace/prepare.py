@@ -12,8 +12,10 @@ from traceqa.workspace.action_list import ACTIONS_FILE, action_list, distinct_ac
 from traceqa.workspace.actions import actions_of
 from traceqa.workspace.briefing import ACTIONS_NOTICE, LEAST_BRIEFING_TOKENS, briefing
 from traceqa.workspace.cleaning import select
-from traceqa.workspace.files import files_of, write_files
+from traceqa.workspace.contents import FolderContents, MemoryContents, write_files
+from traceqa.workspace.files import files_of
 from traceqa.workspace.leads import LeadContext, find_leads
+from traceqa.workspace.packing import replacing
 from traceqa.workspace.rebuilt import rebuild_files
 from traceqa.workspace.redaction import redacted
 from traceqa.workspace.stored import TraceWorkspace
@@ -21,7 +23,20 @@ from traceqa.workspace.summary import Entry
 
 
 def prepare(trace: Trace, root: Path, settings: Settings) -> TraceWorkspace:
-    """Redacts the trace, and writes it as files in `root`."""
+    """Redacts the trace, and writes it as plain files in `root`."""
+    workspace = workspace_of(trace, settings)
+    write_files(root, workspace.files)
+    return workspace.with_files(FolderContents(root))
+
+
+def prepare_packed(trace: Trace, path: Path, settings: Settings) -> None:
+    """Redacts the trace, and packs it at `path`, which `Store.packed_file` gives. Any process may call it."""
+    with replacing(path) as output:
+        workspace_of(trace, settings).pack_into(output)
+
+
+def workspace_of(trace: Trace, settings: Settings) -> TraceWorkspace:
+    """The redacted trace as files in memory."""
     trace_id = trace.id
     trace = replace(trace, source=None)  # A secret in its path must not change what is redacted in its files.
     trace, redactions = redacted(select(trace, settings.data), settings.redact)
@@ -38,9 +53,8 @@ def prepare(trace: Trace, root: Path, settings: Settings) -> TraceWorkspace:
     if listed and (text.endswith(ACTIONS_NOTICE) or estimate_tokens(text) > LEAST_BRIEFING_TOKENS):
         files[ACTIONS_FILE] = action_list(listed).encode()
 
-    write_files(root, files)
     return TraceWorkspace(
-        root=root,
+        files=MemoryContents(files),
         digest=digest(text, *files, *files.values()),
         file_count=len(files),
         byte_count=sum(len(content) for content in files.values()),

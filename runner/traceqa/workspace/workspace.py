@@ -1,10 +1,10 @@
-"""The `Workspace` protocol: what the sandbox and the analysis need to know about a folder of prepared files."""
+"""The `Workspace` protocol: what the sandbox and the analysis need to know about a set of prepared files."""
 
 from dataclasses import dataclass
-from pathlib import Path
-from typing import Protocol, Self
+from typing import BinaryIO, Protocol, Self
 
 from traceqa.workspace.action_list import ListedAction
+from traceqa.workspace.contents import Contents
 from traceqa.workspace.leads import Lead
 
 
@@ -17,14 +17,14 @@ class FileOrigin:
 
 
 class Workspace(Protocol):
-    """A folder for the sandbox to mount. It holds one trace (`TraceWorkspace`) or several (`GroupWorkspace`).
+    """The files that a sandbox shows. They hold one trace (`TraceWorkspace`) or several (`GroupWorkspace`).
 
     Every workspace has a metadata.json at its root, by which the sandbox checks its mount.
     """
 
     @property
-    def root(self) -> Path:
-        """The folder on the host."""
+    def files(self) -> Contents:
+        """The host's own copy of the files."""
 
     @property
     def digest(self) -> str:
@@ -62,5 +62,8 @@ class Workspace(Protocol):
     def origin(self, file: str, line: str = "") -> FileOrigin:
         """Where a file comes from. In a file that lists several traces, the text of the cited line decides."""
 
-    def moved_to(self, root: Path) -> Self:
-        """The same workspace, for a copy of its files in another folder."""
+    def with_files(self, files: Contents) -> Self:
+        """The same workspace, for another copy of its files."""
+
+    def pack_into(self, output: BinaryIO) -> None:
+        """Write the workspace as a packed file."""

@@ -202,8 +202,6 @@ class DaskExecutor:
             raise RunStopped("The connection to the Dask scheduler was lost.") from error
 
     def _worker_task(self, attempt: Attempt) -> worker.WorkerTask:
-        root = attempt.job.workspace.root
-        files = {path.relative_to(root).as_posix(): path.read_bytes() for path in root.rglob("*") if path.is_file()}
         replay = None
         if attempt.replay:
             with suppress(CannotRun):  # The task's files have gone since it was replayed.
@@ -212,7 +210,7 @@ class DaskExecutor:
             settings=self._worker_settings,
             analysis_id=attempt.folder.name,
             job=pickled_job(attempt.job),
-            workspace_files=files,
+            packed_workspace=worker.packed_bytes(attempt.job.workspace),
             finding=attempt.finding,
             has_budget=attempt.budget is not None,
             replay=replay,

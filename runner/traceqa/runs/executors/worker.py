@@ -1,5 +1,6 @@
 """What runs on a Dask worker. Its key, endpoint and engine come from its own environment."""
 
+import io
 import pickle
 import secrets
 import tempfile
@@ -24,7 +25,8 @@ from traceqa.replay.options import TaskOptions
 from traceqa.replay.plan import ReplayPlan
 from traceqa.runs.executors.local import LocalExecutor
 from traceqa.runs.executors.packed_task import PackedTask
-from traceqa.workspace.files import write_files
+from traceqa.workspace.packing import PackedContents
+from traceqa.workspace.workspace import Workspace
 
 _Action = Literal["reserve", "settle", "replied", "grade"]
 
@@ -57,7 +59,7 @@ class WorkerTask:
     settings: WorkerSettings
     analysis_id: str
     job: bytes  # It is pickled separately, so that an agent that cannot be loaded here gets a clear error.
-    workspace_files: dict[str, bytes]
+    packed_workspace: bytes
     finding: Result | None
     has_budget: bool
     replay: tuple[PackedTask, ReplayPlan] | None = None  # The plan is redacted.
@@ -101,6 +103,15 @@ class WorkerState:
 
 _states: dict[str, WorkerState] = {}  # By run id.
 _lock = threading.Lock()
+
+
+def packed_bytes(workspace: Workspace) -> bytes:
+    """The workspace as it is sent to a worker. A store's packed file goes as it is."""
+    if isinstance(workspace.files, PackedContents):
+        return workspace.files.path.read_bytes()
+    output = io.BytesIO()
+    workspace.pack_into(output)
+    return output.getvalue()
 
 
 def state_for(submitted: WorkerSettings) -> WorkerState:
@@ -219,10 +230,10 @@ def analyse(task: WorkerTask) -> WorkerReply:
             if task.replay:
                 packed, plan = task.replay
                 replay = ReplayAccess(stack.enter_context(packed.unpacked()), plan, submitter.grade_without)
-            root = Path(scratch, "files")
-            write_files(root, task.workspace_files)
+            packed_file = Path(scratch, "workspace")
+            packed_file.write_bytes(task.packed_workspace)
             attempt = Attempt(
-                job=replace(job, workspace=job.workspace.moved_to(root)),
+                job=replace(job, workspace=job.workspace.with_files(PackedContents(packed_file))),
                 run_id=task.settings.run_id,
                 folder=Path(scratch, task.analysis_id),
                 stop=stopped,

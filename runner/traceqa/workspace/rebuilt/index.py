@@ -1,10 +1,11 @@
 """files_index.txt, which has a line for each rebuilt file."""
 
+import posixpath
 import re
 from collections.abc import Sequence
-from pathlib import Path
 
 from traceqa.core.text import one_line
+from traceqa.workspace.contents import Contents
 from traceqa.workspace.rebuilt.record import FILES_INDEX, MOST_FILES, RebuiltFile
 
 _LINE = re.compile(r"^(\S+)  steps? (\d+(?:, \d+)*)  ", re.M)
@@ -27,10 +28,7 @@ def files_index(files: Sequence[RebuiltFile]) -> str:
     return "".join(lines)
 
 
-def steps_by_file(root: Path) -> dict[str, list[int]]:
-    """The rebuilt files of the trace whose workspace is in this folder, and the steps that touched each."""
-    index = root / FILES_INDEX
-    if not index.is_file():
-        return {}
-    lines = _LINE.findall(index.read_text("utf-8", "replace"))
+def steps_by_file(files: Contents, folder: str = "") -> dict[str, list[int]]:
+    """The rebuilt files of a workspace, or of one folder of a group's, and the steps that touched each."""
+    lines = _LINE.findall(files.text(posixpath.join(folder, FILES_INDEX)))
     return {path: [int(number) for number in numbers.split(", ")] for path, numbers in lines}

@@ -1,0 +1,267 @@
+"""The packed file, in which a store keeps a workspace.
+
+The workspace's record and its files are joined into one stream, so that a text that several files hold is stored once.
+The stream is cut into blocks, so that a file can be read without the rest. The packed file holds each block as a
+Zstandard frame with a checksum, then the index as one more frame, and then a footer with the size of that frame.
+"""
+
+import fcntl
+import io
+import os
+import secrets
+import shutil
+import struct
+import sys
+from bisect import bisect_left
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager, suppress
+from functools import lru_cache
+from itertools import islice
+from pathlib import Path
+from typing import BinaryIO, NamedTuple
+
+from pydantic import BaseModel, NonNegativeInt
+
+from traceqa.workspace.contents import Contents, is_plain_path, lost
+
+if sys.version_info >= (3, 14):
+    from compression import zstd
+else:
+    from backports import zstd
+
+_BLOCK_BYTES = 1 << 20
+_MOST_INDEX_BYTES = 1 << 28
+_FOOTER = struct.Struct("<Q8s")
+_FORMAT = b"traceqa1"
+_SCRATCH_FOLDER = ".scratch"
+_COMPRESSION: dict[int, int] = {
+    zstd.CompressionParameter.compression_level: 3,
+    zstd.CompressionParameter.checksum_flag: 1,
+}
+
+
+class _Span(NamedTuple):
+    """Where a file is in the stream, or where a block's frame is in the packed file."""
+
+    start: NonNegativeInt
+    size: NonNegativeInt
+    lines_before: NonNegativeInt  # The line feeds in the stream up to here, by which a line's block is found.
+
+
+class _Index(BaseModel):
+    """What a packed file holds. The stream starts with the record."""
+
+    record_size: NonNegativeInt
+    files: dict[str, _Span]
+    blocks: list[_Span]
+
+
+def pack(record: bytes, files: Mapping[str, bytes], output: BinaryIO) -> None:
+    """Write a packed file, with only one of the files in memory at a time."""
+    writer = _BlockWriter(output)
+    writer.add(record)
+    spans = {name: writer.add(content) for name, content in files.items()}
+    writer.write_block()
+    index = _Index.model_construct(record_size=len(record), files=spans, blocks=writer.blocks)
+    frame = zstd.compress(index.model_dump_json().encode(), options=_COMPRESSION)
+    output.write(frame + _FOOTER.pack(len(frame), _FORMAT))
+
+
+class _BlockWriter:
+    """Cuts the stream into blocks, and writes each as it fills."""
+
+    def __init__(self, output: BinaryIO) -> None:
+        self.blocks: list[_Span] = []
+        self._output = output
+        self._pending = bytearray()
+        self._stream_bytes = 0
+        self._stream_lines = 0
+        self._written_bytes = 0
+        self._written_lines = 0
+
+    def add(self, content: bytes) -> _Span:
+        span = _Span(self._stream_bytes, len(content), self._stream_lines)
+        self._stream_bytes += len(content)
+        self._stream_lines += content.count(b"\n")
+        self._pending += content
+        while len(self._pending) > _BLOCK_BYTES:
+            self.write_block()
+        return span
+
+    def write_block(self) -> None:
+        block = self._pending[:_BLOCK_BYTES]
+        del self._pending[:_BLOCK_BYTES]
+        frame = zstd.compress(block, options=_COMPRESSION)
+        self._output.write(frame)
+        self.blocks.append(_Span(self._written_bytes, len(frame), self._written_lines))
+        self._written_bytes += len(frame)
+        self._written_lines += block.count(b"\n")
+
+
+class PackedContents(Contents):
+    """The files in a packed file. A store may have come from anywhere, so nothing in that file is trusted."""
+
+    def __init__(self, path: Path) -> None:
+        self.path = path
+        self._index, self._version = _read_index(path)
+        self._sizes = {name: span.size for name, span in self._index.files.items()}
+
+    @property
+    def sizes(self) -> Mapping[str, int]:
+        return self._sizes
+
+    def __getitem__(self, name: str) -> bytes:
+        span = self._index.files[name]
+        return b"".join(self._pieces(span.start, span.start + span.size))
+
+    def record(self) -> bytes:
+        """What the host knows about the workspace. The sandbox does not see it."""
+        return b"".join(self._pieces(0, self._index.record_size))
+
+    def lines(self, name: str, start: int = 0) -> Iterator[bytes]:
+        """Only the blocks that hold the wanted lines are read."""
+        span = self._index.files[name]
+        wanted = span.lines_before + start
+        block = bisect_left(self._index.blocks, wanted, key=lambda block: block.lines_before) - 1
+        position = span.start
+        if block * _BLOCK_BYTES > position:
+            position = block * _BLOCK_BYTES
+            start = wanted - self._index.blocks[block].lines_before
+        return islice(_lines_of(self._pieces(position, span.start + span.size)), start, None)
+
+    def check(self) -> None:
+        for block in self._index.blocks:
+            _read_block(self.path, block)
+
+    @contextmanager
+    def unpacked(self) -> Iterator[Path]:
+        """The folder is beside the packed file, so an engine that can mount the store can mount it too."""
+        with _scratch(self.path.parent) as scratch, self._written_under(scratch) as folder:
+            yield folder
+
+    def _pieces(self, start: int, stop: int) -> Iterator[bytes]:
+        """That part of the stream, a block at a time."""
+        while start < stop:
+            number, offset = divmod(start, _BLOCK_BYTES)
+            piece = _cached_block(self.path, self._index.blocks[number], self._version)[offset : offset + stop - start]
+            if not piece:
+                raise lost(self.path, "is damaged")
+            yield piece
+            start += len(piece)
+
+
+def _lines_of(pieces: Iterator[bytes]) -> Iterator[bytes]:
+    parts = []
+    for piece in pieces:
+        for part in io.BytesIO(piece):
+            parts.append(part)
+            if part.endswith(b"\n"):
+                yield b"".join(parts)
+                parts = []
+    if parts:
+        yield b"".join(parts)
+
+
+@contextmanager
+def _reading(path: Path) -> Iterator[BinaryIO]:
+    if not path.is_file():
+        raise lost(path, "is missing")
+    try:
+        with path.open("rb") as file:
+            yield file
+    except (FileNotFoundError, PermissionError) as error:
+        raise lost(path, f"cannot be read: {error.strerror}") from error
+    except (ValueError, zstd.ZstdError) as error:
+        raise lost(path, "is damaged") from error
+
+
+def _read_index(path: Path) -> tuple[_Index, tuple[int, int]]:
+    """The index, and a value that changes when the packed file does."""
+    with _reading(path) as file:
+        status = os.fstat(file.fileno())
+        index_end = status.st_size - _FOOTER.size
+        if index_end < 0:
+            raise ValueError("It has no footer.")
+        file.seek(index_end)
+        index_size, file_format = _FOOTER.unpack(file.read(_FOOTER.size))
+        if file_format != _FORMAT or index_size > index_end:
+            raise ValueError("Its footer is wrong.")
+        file.seek(index_end - index_size)
+        index = _Index.model_validate_json(_decompressed(file.read(index_size), _MOST_INDEX_BYTES))
+        _check_index(index, blocks_end=index_end - index_size)
+        return index, (status.st_ino, status.st_ctime_ns)
+
+
+def _check_index(index: _Index, blocks_end: int) -> None:
+    if any(block.start + block.size > blocks_end for block in index.blocks):
+        raise ValueError("A block is outside the packed file.")
+    position = index.record_size
+    for name, span in index.files.items():
+        if not is_plain_path(name) or span.start != position:
+            raise ValueError("A file is out of place.")
+        position += span.size
+    if position > len(index.blocks) * _BLOCK_BYTES:
+        raise ValueError("A file is outside the stream.")
+
+
+def _read_block(path: Path, block: _Span) -> bytes:
+    with _reading(path) as file:
+        file.seek(block.start)
+        return _decompressed(file.read(block.size), _BLOCK_BYTES)
+
+
+@lru_cache(8)
+def _cached_block(path: Path, block: _Span, version: tuple[int, int]) -> bytes:
+    """Most reads are of a small file beside the last one. One cache serves all workspaces, so memory stays flat."""
+    return _read_block(path, block)
+
+
+def _decompressed(frame: bytes, most_bytes: int) -> bytes:
+    decompressor = zstd.ZstdDecompressor()
+    content = decompressor.decompress(frame, most_bytes + 1)
+    if not decompressor.eof or len(content) > most_bytes:
+        raise ValueError("A frame is cut short or too large.")
+    return content
+
+
+@contextmanager
+def replacing(path: Path) -> Iterator[BinaryIO]:
+    """A file to write. It takes the place of `path` when the block ends, so that no reader sees a part of it."""
+    with _scratch(path.parent) as scratch:
+        draft = scratch / secrets.token_hex(8)
+        try:
+            with draft.open("wb") as output:
+                yield output
+            if path.is_dir() and not path.is_symlink():
+                shutil.rmtree(path)
+            draft.replace(path)
+        finally:
+            draft.unlink(missing_ok=True)
+
+
+@contextmanager
+def _scratch(parent: Path) -> Iterator[Path]:
+    """The folder for drafts and unpacked files. Its users share a lock, which ends with their processes."""
+    parent.mkdir(mode=0o700, exist_ok=True)
+    with _locked(parent, fcntl.LOCK_SH):
+        scratch = parent / _SCRATCH_FOLDER
+        if scratch.is_symlink():
+            scratch.unlink(missing_ok=True)
+        scratch.mkdir(exist_ok=True)
+        yield scratch
+
+
+def remove_scratch(parent: Path) -> None:
+    """Remove what killed processes left beside the packed files in this folder, unless a live one is at work there."""
+    with suppress(OSError), _locked(parent, fcntl.LOCK_EX | fcntl.LOCK_NB):
+        shutil.rmtree(parent / _SCRATCH_FOLDER)
+
+
+@contextmanager
+def _locked(folder: Path, mode: int) -> Iterator[None]:
+    descriptor = os.open(folder, os.O_RDONLY)
+    try:
+        fcntl.flock(descriptor, mode)
+        yield
+    finally:
+        os.close(descriptor)
