@@ -91,4 +91,9 @@ MIGRATIONS = (
     """
     ALTER TABLE traces ADD COLUMN location TEXT
     """,
+    # Until now each workspace was a folder. store/upgrade.py packs those that this table lists.
+    """
+    CREATE TABLE unpacked_workspaces (workspace TEXT PRIMARY KEY NOT NULL);
+    INSERT OR IGNORE INTO unpacked_workspaces SELECT workspace FROM traces UNION SELECT workspace FROM analyses
+    """,
 )

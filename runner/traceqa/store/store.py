@@ -22,6 +22,7 @@ from traceqa.store.prune import Pruned, prune
 from traceqa.store.replays import ReplayCache, TaskCheckTable
 from traceqa.store.reviews import ReviewTable
 from traceqa.store.search import Search
+from traceqa.store.upgrade import pack_some
 from traceqa.store.web_tables import AgentTable, ColumnTable
 from traceqa.workspace.cleaning import rewritten
 from traceqa.workspace.redaction import redact_text
@@ -46,6 +47,7 @@ class Store(StoreFolder):
         self.agents = AgentTable(self._database)
         self.history = HistoryTables(self._database)
         self.reviews = ReviewTable(self._database)
+        pack_some(self, self._database)
 
     def __enter__(self) -> Self:
         return self
