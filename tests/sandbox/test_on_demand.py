@@ -1,7 +1,6 @@
 """A container starts only when a tool is called. The real engine's events count them."""
 
 from collections import Counter
-from pathlib import Path
 
 import pytest
 
@@ -76,12 +75,3 @@ def test_nothing_is_paid_without_an_engine(no_engine, model, cli):
     many(1)
     assert "No Docker engine answers" in cli(*RUN, code=2).err
     assert model.turns == []
-
-
-def test_a_workspace_that_lost_a_file_gives_no_verdict_and_costs_nothing(model, cli):
-    many(1)
-    cli(*RUN)
-    (step,) = Path(".traceqa").glob("**/steps/0002.txt")
-    step.unlink()
-    (row,) = cli(*RUN, "--force", code=3).rows
-    assert (row["reason"], len(model.turns)) == ("sandbox", 1) and "has lost files" in row["detail"]

@@ -101,6 +101,7 @@ def _contents(app: AppState, row: TraceRecord, tab: str, step: int, cited: Seque
     """All that the page takes from the trace's workspace."""
     files = _files(app, row)
     return {
+        "loss": None,
         "timeline": list(timeline(files, window_start(step), cited)) if row.workspace and tab == "timeline" else [],
         "files": _files_of_tab(files, tab, cited),
         "whole_files": _names_on_tab(files, tab),

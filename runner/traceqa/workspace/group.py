@@ -8,7 +8,7 @@ from typing import Any
 
 from traceqa.core.text import count, digest, folder_name, one_line
 from traceqa.workspace.action_list import ACTIONS_FILE, action_list, distinct_actions
-from traceqa.workspace.contents import Contents
+from traceqa.workspace.contents import Contents, MemoryContents
 from traceqa.workspace.files import METADATA_FILE, PROMPT_FILE, read_steps
 from traceqa.workspace.group_briefing import INDEX_FILE, group_briefing
 from traceqa.workspace.leads import Lead
