@@ -1,5 +1,6 @@
 """The connections to providers that one machine's analyses share."""
 
+import threading
 from typing import Any
 
 from traceqa.core.settings import Settings
@@ -17,13 +18,23 @@ class ModelClients:
         self._settings = settings
         self._clients: dict[str, providers.Client] = {}
         self._rate_limiters: dict[str, RateLimiter] = {}
+        self._connecting = threading.Lock()
 
     def connect(self, name: str) -> None:
         """Raises SetupError unless the named model can be called. It sends no request."""
         provider = providers.provider_of(name, self._settings)
-        if provider not in self._clients:
-            self._clients[provider] = providers.connect(provider, self._settings)
-            self._rate_limiters[provider] = RateLimiter()
+        with self._connecting:
+            if provider not in self._clients:
+                self._clients[provider] = providers.connect(provider, self._settings)
+                self._rate_limiters[provider] = RateLimiter()
+
+    def wait_while_connecting(self) -> None:
+        """Lets another thread finish importing an SDK.
+
+        An import gives up the GIL for each of thousands of files. Beside a busy thread it takes many times as long.
+        """
+        with self._connecting:
+            pass
 
     def model(self, name: str, meter: Meter) -> Model:
         """A connected model for one analysis. Each retry waits for the rate limit, and then reserves money anew."""

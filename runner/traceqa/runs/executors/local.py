@@ -43,6 +43,8 @@ class LocalExecutor:
             raise SetupError(self._why_no_engine)
 
     def endpoints(self, model: str) -> list[str]:
+        # Planning asks this for each analysis, so it pauses here rather than delay the first request.
+        self._clients.wait_while_connecting()
         return [self.endpoint(model)]
 
     def prepare(self, model: str) -> None:
