@@ -1,5 +1,6 @@
 """The command line. Each command imports what it needs when it runs, so that `--help` is quick."""
 
+import atexit
 import gc
 import io
 import os
@@ -34,6 +35,7 @@ _EXIT_WRONG_SETUP = 2
 _EXIT_INCOMPLETE = 3
 _EXIT_CLOSED_PIPE = 141  # What a shell reports for a process that SIGPIPE ended.
 _OBJECTS_BETWEEN_COLLECTIONS = 20_000
+_THREAD_SWITCH_SECONDS = 0.001
 
 app = typer.Typer(
     help="Audit AI agent traces with a sandboxed model, and gate releases on the verdicts.",
@@ -109,9 +111,17 @@ def main() -> None:
         _fail(message, _EXIT_INCOMPLETE)
 
 
-def _run_command() -> None:
+def _tune_interpreter() -> None:
     # Imports and loaded results make many lasting objects, which Python's default would search again and again.
     gc.set_threshold(_OBJECTS_BETWEEN_COLLECTIONS)
+    # Python would also search them all several times as it exits.
+    atexit.register(gc.freeze)
+    # While traces are being read, an analysis waits this long for the GIL after each system call. The default is 5 ms.
+    sys.setswitchinterval(_THREAD_SWITCH_SECONDS)
+
+
+def _run_command() -> None:
+    _tune_interpreter()
     if isinstance(sys.stdout, io.TextIOWrapper):  # A trace may hold characters that the locale cannot encode.
         sys.stdout.reconfigure(errors="backslashreplace")
     invocation = Invocation(sys.argv[1:], [command.__name__.replace("_", "-") for command in _COMMANDS])

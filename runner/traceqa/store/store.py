@@ -24,8 +24,6 @@ from traceqa.store.reviews import ReviewTable
 from traceqa.store.search import Search
 from traceqa.store.upgrade import pack_some
 from traceqa.store.web_tables import AgentTable, ColumnTable
-from traceqa.workspace.cleaning import rewritten
-from traceqa.workspace.redaction import redact_text
 
 _ANALYSES_PER_READ = 500
 # Tasksets come last, so that the web app never changes which run is the latest.
@@ -295,6 +293,10 @@ class Store(StoreFolder):
 
 def _redact(run: RunInfo, settings: Redaction) -> None:
     """Replace the secrets in a run's paths, links and messages."""
+    # Redaction is slow to import, and the commands that only read the store never need it.
+    from traceqa.workspace.cleaning import rewritten
+    from traceqa.workspace.redaction import redact_text
+
     untouched = {"run_id", "name", "state"}
     if run.taskset:
         untouched |= {"taskset", "sources"}  # A taskset needs these to be opened again.
