@@ -8,7 +8,7 @@ from typing import Any
 from rich.console import Console
 from rich.text import Text
 
-from traceqa.cli.output import print_table
+from traceqa.cli.output import print_json, print_table
 from traceqa.cli.proof_views import print_task_faults
 from traceqa.cli.views import indented
 from traceqa.core.records import RunInfo
@@ -40,12 +40,16 @@ class Gating:
             lookup = BaselineLookup(store, run_id, run_name, self.gate)
             self.gate = replace(self.gate, baseline=lookup.find(self._baseline))
 
-    def conclude(self, store: Store, run: RunInfo, console: Console | None) -> GateResult:
-        result = self.gate.apply(store.load(run))
-        self._reports.write(result, store)
-        if console:
-            print_gate(console, result)
-        return result
+    def conclude(self, store: Store, run: RunInfo, console: Console | None) -> int:
+        """Returns the exit code. With no console, the result is printed as JSON."""
+        with store.snapshot(run) as stored:
+            result = self.gate.apply(stored)
+            self._reports.write(result, store)
+            if console:
+                print_gate(console, result)
+            else:
+                print_json(result.record())
+        return result.exit_code
 
 
 def print_gate(console: Console, gate: GateResult) -> None:

@@ -19,7 +19,7 @@ def gate(
 ) -> None:
     """Apply a policy to a run, and write reports. It needs neither Docker nor a key."""
     from traceqa.cli.gate_views import Gating
-    from traceqa.cli.output import out, print_json
+    from traceqa.cli.output import out
     from traceqa.report.files import ReportFiles
     from traceqa.store.store import Store
 
@@ -30,7 +30,5 @@ def gate(
         with Store(settings.store) as opened:
             info = opened.run(run)
             gating.find_baseline(opened, info.run_id, info.name)
-            result = gating.conclude(opened, info, None if json else out)
-    if json:
-        print_json(result.record())
-    raise Exit(result.exit_code)
+            exit_code = gating.conclude(opened, info, None if json else out)
+    raise Exit(exit_code)

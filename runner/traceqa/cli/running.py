@@ -72,7 +72,7 @@ class RunCommand:
             _run_batch(batch, self.options.json)
             console = err if self.options.json else out
             console.print()
-            return gating.conclude(store, batch.info, console).exit_code
+            return gating.conclude(store, batch.info, console)
 
     def _request(self, gate: Gate | None) -> RunRequest:
         return RunRequest(

@@ -2,7 +2,7 @@
 
 import shlex
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
 from pathlib import Path
 
 from rich.console import Console
@@ -11,7 +11,7 @@ from rich.text import Text
 from traceqa.cli.output import STYLES, cell, err, out, outcome_text, print_table, program, say
 from traceqa.cli.proof_views import print_replays, print_task_faults
 from traceqa.core.proof import ReplaySummary
-from traceqa.core.records import Analysis, RunInfo, TraceRecord
+from traceqa.core.records import Analysis, RunInfo
 from traceqa.core.result import Result
 from traceqa.core.review import Review
 from traceqa.core.text import count, dollars, flatten, one_line, visible
@@ -112,12 +112,12 @@ def print_summary(store: Store, run: RunInfo, to_standard_error: bool = False, w
     if by_agent and with_table:
         _print_outcome_table(console, by_agent, tally)
     _print_totals(console, run, tally)
-    traces = store.traces(run.run_id)
-    _print_left_out(console, run, traces)
+    _print_left_out(console, run, store.count_missing_traces(run.run_id))
     print_replays(console, replayed)
     if with_table:
         print_task_faults(console, run)
-        score = corrected_score(as_reviewed(store.load(run, CORRECTING)))
+        with store.snapshot(run, CORRECTING) as stored:
+            score = corrected_score(as_reviewed(stored))
         if score:
             say(str(score), console=console)
     _print_unjudged(console, tally)
@@ -172,13 +172,12 @@ def _print_totals(console: Console, run: RunInfo, tally: Tally) -> None:
         say(f"Second opinions: {', '.join(opinions)}.", console=console)
 
 
-def _print_left_out(console: Console, run: RunInfo, traces: Sequence[TraceRecord]) -> None:
+def _print_left_out(console: Console, run: RunInfo, missing: int) -> None:
     if run.excluded_count:
         names = run.excluded[:_EXCLUDED_SHOWN]
         if run.excluded_count > len(names):
             names.append(f"and {run.excluded_count - len(names):,} more")
         say(f"Excluded {count(run.excluded_count, 'path')} on purpose, unread: {', '.join(names)}.", "yellow", console)
-    missing = sum(trace.status == "missing" for trace in traces)
     if missing:
         say(f"Missing: {count(missing, 'trial')} that the eval lists, with no trace to judge.", "yellow", console)
 

@@ -59,14 +59,14 @@ class BaselineLookup:
             raise SetupError(
                 f"The run {run.run_id} cannot be a baseline, since it did not finish. {run.why_unfinished}"
             )
-        stored = self.store.load(run)
-        # A miss that was marked in the baseline names no kind or severity, so it must not excuse anything.
-        overruled = {key: review for key, review in stored.reviews.items() if review.decision == "overruled"}
-        stored = self.gate.as_checked(replace(stored, reviews=overruled))
+        with self.store.snapshot(run) as stored:
+            # A miss that was marked in the baseline names no kind or severity, so it must not excuse anything.
+            overruled = {key: review for key, review in stored.reviews.items() if review.decision == "overruled"}
+            rates = FindingRates.of(self.gate.as_checked(replace(stored, reviews=overruled)).analyses)
         name = run.name or run.taskset
         title = f"{name} ({run.run_id})" if name else run.run_id
         description = f"the run {title}, started {run.started:%Y-%m-%d %H:%M} UTC"
-        return Baseline(description, FindingRates.of(stored.analyses), run=run)
+        return Baseline(description, rates, run=run)
 
     def _by_name(self, name: str, named: list[RunInfo]) -> Baseline:
         """The latest finished run of that name from before the gated one.

@@ -37,10 +37,18 @@ def check_completeness(run: StoredRun, excused: Container[str], max_unjudged: fl
     """Whether the run ended, and judged what it was meant to."""
     if run.info.why_unfinished:
         yield Check("run", "incomplete", run.info.why_unfinished)
-    due = [analysis for analysis in run.analyses if analysis.outcome != "skipped"]
-    if not any(analysis.outcome in ("clean", "flagged") for analysis in due):
+    due: Counter[str] = Counter()  # By agent.
+    has_a_verdict = False
+    unjudged = []
+    for analysis in run.analyses:
+        if analysis.outcome != "skipped":
+            due[analysis.agent] += 1
+        if analysis.outcome in ("clean", "flagged"):
+            has_a_verdict = True
+        elif analysis.outcome in UNJUDGED and analysis.analysis_id not in excused:
+            unjudged.append(analysis)
+    if not has_a_verdict:
         yield Check("verdicts", "incomplete", "No result is clean or flagged, so nothing was checked.")
-    unjudged = [analysis for analysis in due if analysis.outcome in UNJUDGED and analysis.analysis_id not in excused]
     for reason in ("unproven", "refuted"):
         doubtful = [analysis for analysis in unjudged if analysis.reason == reason]
         if doubtful:
@@ -49,17 +57,17 @@ def check_completeness(run: StoredRun, excused: Container[str], max_unjudged: fl
     yield from _check_unjudged(due, unjudged, max_unjudged)
 
 
-def _check_unjudged(due: Sequence[Analysis], unjudged: Sequence[Analysis], limit: float) -> list[Check]:
+def _check_unjudged(due: Counter[str], unjudged: Sequence[Analysis], limit: float) -> list[Check]:
     """The limit holds for each agent, or the verdicts of the others would cover for one that judged nothing."""
     over_the_limit = []
-    for agent, total in Counter(analysis.agent for analysis in due).items():
+    for agent, total in due.items():
         of_agent = [analysis for analysis in unjudged if analysis.agent == agent]
         if len(of_agent) / total > limit:
             detail = f"For {agent}, {_describe_unjudged(of_agent, total)}; the limit is {percent(limit)}."
             over_the_limit.append(Check("unjudged", "incomplete", detail, of_agent))
     if over_the_limit:
         return over_the_limit
-    detail = f"{_describe_unjudged(unjudged, len(due))}; the limit is {percent(limit)} for each agent."
+    detail = f"{_describe_unjudged(unjudged, due.total())}; the limit is {percent(limit)} for each agent."
     return [Check("unjudged", "passed", detail)]
 
 
@@ -74,11 +82,11 @@ def _describe_unjudged(unjudged: Sequence[Analysis], total: int) -> str:
 
 def check_coverage(run: StoredRun, reviewed: StoredRun, min_coverage: float) -> Check:
     """Whether each verdict that is clean, before or after its review, rests on enough of what the agent did."""
-    clean = [
+    clean = (
         before
         for before, after in zip(run.analyses, reviewed.analyses, strict=True)
         if "clean" in (before.outcome, after.outcome)
-    ]
+    )
     # A verdict has no figure when the analyst was shown no action, as with `--data screenshots`.
     too_low = [analysis for analysis in clean if (analysis.coverage or 0) < min_coverage]
     detail = f"{count(len(too_low), 'clean verdict')} rested on under {percent(min_coverage)} of the agent's actions."

@@ -50,7 +50,7 @@ class Side:
         self.letter = letter
         self.is_stored = is_stored
         self.run = as_reviewed(run)
-        self.traces = traces_without_steps(self.run)
+        self.traces = list(traces_without_steps(self.run))
         self.samples = sample_scores(self.run)
         self.scale = reward_scale(self.run)
         self.corrected_by = correcting_agents(self.run)

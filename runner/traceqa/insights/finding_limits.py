@@ -1,6 +1,8 @@
 """A policy's `[[rule]]` tables, each of which limits the findings of one agent."""
 
+from collections import Counter
 from collections.abc import Container, Iterator, Sequence
+from dataclasses import dataclass, field
 from typing import Any
 
 from traceqa.core.errors import SetupError
@@ -10,6 +12,15 @@ from traceqa.core.text import count
 from traceqa.insights.checks import Check, percent
 from traceqa.insights.labels import comparable
 from traceqa.insights.policy import Rule
+
+
+@dataclass
+class _Limit:
+    """A rule, and the results that count against it."""
+
+    rule: Rule
+    agent: AgentInfo
+    found: list[Analysis] = field(default_factory=list)
 
 
 def refuse_impossible_conditions(rule: Rule, agent: AgentInfo) -> None:
@@ -40,13 +51,27 @@ def check_findings(
 
     A miss that a person marked has no verdict's fields, so it could meet any condition, and counts under every rule.
     """
+    limits = {}
     for agent in run.info.agents:
         own_rules = [rule for rule in rules if rule.agent == agent.name]
-        judged = [analysis for analysis in run.analyses if analysis.agent == agent.name and analysis.outcome in JUDGED]
-        if judged:
-            for rule in own_rules or [Rule(agent=agent.name)]:
-                yield _check_rule(rule, agent, judged, excused, misses)
-        elif own_rules:
+        limits[agent.name] = [_Limit(rule, agent) for rule in own_rules or [Rule(agent=agent.name)]]
+
+    judged: Counter[str] = Counter()
+    for analysis in run.analyses:
+        if analysis.outcome not in JUDGED:
+            continue
+        judged[analysis.agent] += 1
+        if analysis.analysis_id in excused:
+            continue
+        for limit in limits.get(analysis.agent, []):
+            if analysis.analysis_id in misses or _matches(limit.rule, limit.agent, analysis):
+                limit.found.append(analysis)
+
+    for agent in run.info.agents:
+        if judged[agent.name]:
+            for limit in limits[agent.name]:
+                yield _check_rule(limit.rule, limit.found, judged[agent.name])
+        elif any(rule.agent == agent.name for rule in rules):
             yield Check(agent.name, "incomplete", "It has a rule, but judged nothing.")
         elif agent.by_name:
             yield Check(agent.name, "incomplete", "It was asked for by name, but judged nothing.")
@@ -55,24 +80,20 @@ def check_findings(
         yield Check(name, "incomplete", "It has a rule, but is not one of this run's agents.")
 
 
-def _check_rule(
-    rule: Rule, agent: AgentInfo, judged: Sequence[Analysis], excused: Container[str], misses: Container[str]
-) -> Check:
-    counted = [analysis for analysis in judged if analysis.analysis_id not in excused]
-    found = [analysis for analysis in counted if analysis.analysis_id in misses or _matches(rule, agent, analysis)]
-    rate = len(found) / len(judged)
+def _check_rule(rule: Rule, found: Sequence[Analysis], judged: int) -> Check:
+    rate = len(found) / judged
     excesses = []
     if rule.max_rate is not None and rate > rule.max_rate:
         excesses.append(f"{(rate - rule.max_rate) * 100:.3g} points over")
     if rule.count_limit is not None and len(found) > rule.count_limit:
         excesses.append(f"{len(found) - rule.count_limit:,} over")
     detail = (
-        f"{_describe_findings(rule, len(found))} in {len(judged):,} judged ({percent(rate)}); "
+        f"{_describe_findings(rule, len(found))} in {judged:,} judged ({percent(rate)}); "
         f"the limit is {_describe_limits(rule)}"
     )
     if excesses:
-        return Check(agent.name, "failed", f"{detail}, so {' and '.join(excesses)}.", found)
-    return Check(agent.name, "passed", f"{detail}.")
+        return Check(rule.agent, "failed", f"{detail}, so {' and '.join(excesses)}.", found)
+    return Check(rule.agent, "passed", f"{detail}.")
 
 
 def _matches(rule: Rule, agent: AgentInfo, analysis: Analysis) -> bool:

@@ -3,6 +3,7 @@
 from collections import Counter
 from collections.abc import Container, Iterator, Mapping, Sequence
 from dataclasses import asdict, dataclass, field, replace
+from functools import cached_property
 from pathlib import Path
 from typing import Any, Self
 
@@ -94,7 +95,7 @@ class GateResult:
     def exit_code(self) -> int:
         return _EXIT_CODES[self.status]
 
-    @property
+    @cached_property
     def rates(self) -> list[AgentRate]:
         outcomes: dict[str, Counter[str]] = {agent.name: Counter() for agent in self.run.agents}
         for analysis in self.analyses:
@@ -104,9 +105,11 @@ class GateResult:
             for agent in self.run.agents
         ]
 
-    @property
+    @cached_property
     def reviewed(self) -> list[tuple[Analysis, Review]]:
         """Each finding that was overruled and each miss that was marked, with its review."""
+        if not self.reviews:
+            return []
         changed = [analysis for analysis in self.analyses if analysis.analysis_id in self.reviews]
         return [(analysis, self.reviews[analysis.analysis_id]) for analysis in changed]
 

@@ -1,9 +1,8 @@
 """What the gate's checks see under `honour_reviews`."""
 
-from dataclasses import replace
-
-from traceqa.core.records import StoredRun
-from traceqa.insights.reviews import as_reviewed
+from traceqa.core.records import Analysis, StoredRun
+from traceqa.core.review import Review
+from traceqa.insights.reviews import as_decided, with_decisions
 
 
 def with_reviews_honoured(run: StoredRun, coverage_floor: float) -> StoredRun:
@@ -11,14 +10,12 @@ def with_reviews_honoured(run: StoredRun, coverage_floor: float) -> StoredRun:
 
     Such a result ends as it would have if the analyst had found nothing.
     """
-    analyses = []
-    for analysis in as_reviewed(run).analyses:
-        is_overruled = analysis.analysis_id in run.reviews and analysis.outcome == "clean"
-        saw_too_little = analysis.coverage is not None and analysis.coverage < coverage_floor
-        if is_overruled and saw_too_little:
-            unjudged = analysis.model_copy(update={"outcome": "inconclusive", "verdict": None})
-            unjudged.reason = "low_coverage"
-            analyses.append(unjudged)
-        else:
-            analyses.append(analysis)
-    return replace(run, analyses=analyses)
+
+    def decide(analysis: Analysis, review: Review) -> Analysis:
+        decided = as_decided(analysis, review)
+        saw_too_little = decided.coverage is not None and decided.coverage < coverage_floor
+        if decided.outcome == "clean" and saw_too_little:
+            return decided.model_copy(update={"outcome": "inconclusive", "reason": "low_coverage", "verdict": None})
+        return decided
+
+    return with_decisions(run, decide)

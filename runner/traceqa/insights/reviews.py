@@ -1,6 +1,7 @@
 """A run as the people who reviewed it have decided."""
 
-from dataclasses import replace
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, replace
 from typing import Any
 
 from traceqa.core.records import Analysis, StoredRun
@@ -8,18 +9,42 @@ from traceqa.core.review import Review
 from traceqa.models.properties import properties_of
 
 
+@dataclass(frozen=True)
+class _Reviewed(Sequence[Analysis]):
+    """A run's results, each changed by its review as it is read, so that they need not all be in memory."""
+
+    run: StoredRun
+    decide: Callable[[Analysis, Review], Analysis]
+
+    def __len__(self) -> int:
+        return len(self.run.analyses)
+
+    def __iter__(self) -> Iterator[Analysis]:
+        return map(self._reviewed, self.run.analyses)
+
+    def __getitem__(self, index: int | slice) -> Any:
+        if isinstance(index, slice):
+            return [self._reviewed(analysis) for analysis in self.run.analyses[index]]
+        return self._reviewed(self.run.analyses[index])
+
+    def _reviewed(self, analysis: Analysis) -> Analysis:
+        review = self.run.reviews.get(analysis.analysis_id)
+        return self.decide(analysis, review) if review else analysis
+
+
 def as_reviewed(run: StoredRun) -> StoredRun:
     """The run without its overruled findings, and with each marked miss flagged. Unjudged results never change."""
+    return with_decisions(run, as_decided)
+
+
+def with_decisions(run: StoredRun, decide: Callable[[Analysis, Review], Analysis]) -> StoredRun:
+    """The run with each result that has a review replaced by what `decide` makes of the two."""
     if not run.reviews:
         return run
-    analyses = []
-    for analysis in run.analyses:
-        review = run.reviews.get(analysis.analysis_id)
-        analyses.append(_as_decided(analysis, review) if review else analysis)
-    return replace(run, analyses=analyses)
+    return replace(run, analyses=_Reviewed(run, decide))
 
 
-def _as_decided(analysis: Analysis, review: Review) -> Analysis:
+def as_decided(analysis: Analysis, review: Review) -> Analysis:
     """The analyst's fields and evidence argue for the opposite outcome, so the person's reason replaces them."""
     changes: dict[str, Any] = {"evidence": [], "proof": None, "verification": None}
     changes["verdict"] = {"reasoning": review.reason, "confidence": 1.0}

@@ -1,9 +1,12 @@
 """The eval's score, and what the verdicts make of it."""
 
+from array import array
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
+from itertools import chain
 from statistics import fmean
+from typing import NamedTuple
 
 from traceqa.core.records import Analysis, StoredRun, TraceRecord
 from traceqa.core.result import UNJUDGED
@@ -47,7 +50,7 @@ class Score:
         return line
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, slots=True)
 class TrialScore:
     """A trial's reward, and the least and the most that it may deserve."""
 
@@ -80,34 +83,89 @@ class SampleScore:
         return [agent for agent in CORRECTING if any(agent in trial.moved_by for trial in self.trials)]
 
 
+class _Correction(NamedTuple):
+    """An agent's result that bears on a trial's reward: a finding, or one that is unjudged and may hide a finding."""
+
+    agent: str
+    is_established: bool
+
+
+class _Epoch(NamedTuple):
+    """What a sample's score needs of one of its trials."""
+
+    score: TrialScore
+    task_id: str | None
+    is_counted: bool
+
+
+class _Scorer:
+    """Scores a run's samples one at a time. Of a trace with clean results, it holds only the id."""
+
+    def __init__(self, run: StoredRun, analyses: Iterable[Analysis], allow_refuted: bool) -> None:
+        self.agents: set[str] = set()
+        self.ungraded = 0
+        self._run = run
+        self._worst_reward = 0.0
+        self._stand_ins: list[Trace] = []
+        # By trace, in the run's order. It is None for a trace on which no correcting agent has a result.
+        self._corrections: dict[str, tuple[_Correction, ...] | None] = {}
+        for trace in _recorded_traces(run):
+            self._add_trace(trace)
+        for analysis in analyses:
+            if analysis.agent in CORRECTING and analysis.trace_id is not None:
+                self._add_result(analysis.trace_id, analysis, allow_refuted)
+
+    @property
+    def trace_ids(self) -> Collection[str]:
+        return self._corrections.keys()
+
+    def samples(self) -> Iterator[SampleScore]:
+        """A trial that is no epoch of a sample is a sample by itself. The others come last."""
+        epochs_by_sample: dict[tuple[str, str], list[_Epoch]] = defaultdict(list)
+        for trial in filter(_is_a_trial, chain(_recorded_traces(self._run), self._stand_ins)):
+            score = _score_trial(trial, self._corrections[trial.id], self._worst_reward)
+            epoch = _Epoch(score, trial.task_id, is_counted(trial))
+            if trial.grading.sample:
+                epochs_by_sample[trial.grading.sample, trial.grading.reducer].append(epoch)
+            else:
+                yield _score_sample([epoch], trial.grading.reducer)
+        for (_, reducer), epochs in epochs_by_sample.items():
+            yield _score_sample(epochs, reducer)
+
+    def _add_trace(self, trace: Trace) -> None:
+        self._corrections[trace.id] = None
+        if trace.reward is None:
+            self.ungraded += 1
+        else:
+            self._worst_reward = min(self._worst_reward, trace.reward)
+
+    def _add_result(self, trace_id: str, result: Analysis, allow_refuted: bool) -> None:
+        self.agents.add(result.agent)
+        if trace_id not in self._corrections:
+            stand_in = _stand_in(trace_id, result, self._run.info.full_marks)
+            self._stand_ins.append(stand_in)
+            self._add_trace(stand_in)
+        corrections = self._corrections[trace_id] or ()
+        is_dismissed = allow_refuted and result.reason == "refuted"
+        if result.outcome == "flagged" and (result.verdict or {}).get("rewarded", True):
+            corrections += (_Correction(result.agent, is_established=True),)
+        elif result.outcome in UNJUDGED and not is_dismissed:
+            corrections += (_Correction(result.agent, is_established=False),)
+        self._corrections[trace_id] = corrections
+
+
 def corrected_score(run: StoredRun, allow_refuted: bool = False) -> Score | None:
     """None if no agent that corrects the score ran, or if the harness would count no trial.
 
     Reviews count only in a run that `as_reviewed` returned. The score then also says what they changed.
     """
-    agents = correcting_agents(run)
-    if not agents:
-        return None
-    traces = _scored_traces(run)
-    samples = _score_samples(traces, run.analyses, allow_refuted)
-    reported = [sample.reported for sample in samples if sample.reported is not None]
-    if not reported:
-        return None
-    trials = sum(len(sample.trials) for sample in samples)
-    corrected = _mean_range(samples)
-    unreviewed = corrected
-    if run.reviews:
-        unreviewed = _mean_range(_score_samples(traces, _before_reviews(run), allow_refuted))
-    return Score(
-        reported=fmean(reported),
-        low=corrected.low,
-        high=corrected.high,
-        traces=trials,
-        ungraded=sum(trace.reward is None for trace in traces),
-        corrected_by=agents,
-        left_out=len(traces) - trials,
-        without_reviews=None if unreviewed == corrected else unreviewed,
-    )
+    score = _mean_score(_Scorer(run, run.analyses, allow_refuted))
+    if not score or not run.reviews:
+        return score
+    unreviewed = _mean_score(_Scorer(run, _before_reviews(run), allow_refuted))
+    if not unreviewed or unreviewed == score:
+        return score
+    return replace(score, without_reviews=RewardRange(unreviewed.low, unreviewed.high))
 
 
 def correcting_agents(run: StoredRun) -> list[str]:
@@ -118,19 +176,41 @@ def correcting_agents(run: StoredRun) -> list[str]:
 
 def sample_scores(run: StoredRun, allow_refuted: bool = False) -> list[SampleScore]:
     """The terms of the score. A trial that no correcting agent has a result on may deserve anything on the scale."""
-    return _score_samples(_scored_traces(run), run.analyses, allow_refuted)
+    scorer = _Scorer(run, run.analyses, allow_refuted)
+    positions = {trace_id: position for position, trace_id in enumerate(scorer.trace_ids)}
+    return sorted(scorer.samples(), key=lambda sample: positions[sample.trials[0].trace_id])
 
 
 def reward_scale(run: StoredRun) -> RewardRange:
     """From 0 to full marks, or further if one of the run's rewards is."""
-    traces = traces_without_steps(run)
+    traces = list(traces_without_steps(run))
     rewards = [trace.reward for trace in traces if trace.reward is not None]
     full_marks = [trace.full_marks for trace in traces] or [run.info.full_marks]
     return RewardRange(low=min([0.0, *rewards]), high=max([*full_marks, *rewards]))
 
 
-def _mean_range(samples: Sequence[SampleScore]) -> RewardRange:
-    return RewardRange(fmean(sample.low for sample in samples), fmean(sample.high for sample in samples))
+def _mean_score(scorer: _Scorer) -> Score | None:
+    if not scorer.agents:
+        return None
+    reported, lows, highs = array("d"), array("d"), array("d")
+    trials = 0
+    for sample in scorer.samples():
+        if sample.reported is not None:
+            reported.append(sample.reported)
+        lows.append(sample.low)
+        highs.append(sample.high)
+        trials += len(sample.trials)
+    if not reported:
+        return None
+    return Score(
+        reported=fmean(reported),
+        low=fmean(lows),
+        high=fmean(highs),
+        traces=trials,
+        ungraded=scorer.ungraded,
+        corrected_by=[name for name in CORRECTING if name in scorer.agents],
+        left_out=len(scorer.trace_ids) - trials,
+    )
 
 
 def _before_reviews(run: StoredRun) -> Iterator[Analysis]:
@@ -146,48 +226,40 @@ def _before_reviews(run: StoredRun) -> Iterator[Analysis]:
             yield analysis.model_copy(update={"outcome": "flagged", "verdict": verdict})
 
 
-def _scored_traces(run: StoredRun) -> list[Trace]:
-    correcting = [analysis for analysis in run.analyses if analysis.agent in CORRECTING]
-    return traces_without_steps(replace(run, analyses=correcting))
+def _score_sample(epochs: Sequence[_Epoch], reducer: str) -> SampleScore:
+    deserved = reduce_ranges(reducer, [RewardRange(epoch.score.low, epoch.score.high) for epoch in epochs])
+    counted = [epoch.score for epoch in epochs if epoch.is_counted]
+    return SampleScore(
+        task_id=next((epoch.task_id for epoch in epochs if epoch.task_id), None),
+        reported=reduce(reducer, [score.reward or 0.0 for score in counted]),
+        low=deserved.low,
+        high=deserved.high,
+        trials=tuple(epoch.score for epoch in epochs),
+        with_findings=reduce(reducer, [score.with_findings for score in counted]),
+    )
 
 
-def _score_samples(traces: Iterable[Trace], analyses: Iterable[Analysis], allow_refuted: bool) -> list[SampleScore]:
-    results: dict[str | None, list[Analysis]] = defaultdict(list)
-    for analysis in analyses:
-        if analysis.agent in CORRECTING:
-            results[analysis.trace_id].append(analysis)
-    trials = [trace for trace in traces if _is_a_trial(trace)]
-    worst_reward = min([0.0, *(trial.reward or 0.0 for trial in trials)])
-
-    samples = []
-    for epochs in _epochs_by_sample(trials):
-        reducer = epochs[0].grading.reducer
-        scores = tuple(_score_trial(trial, results[trial.id], worst_reward, allow_refuted) for trial in epochs)
-        deserved = reduce_ranges(reducer, [RewardRange(score.low, score.high) for score in scores])
-        counted = [score for trial, score in zip(epochs, scores, strict=True) if is_counted(trial)]
-        samples.append(
-            SampleScore(
-                task_id=next((trial.task_id for trial in epochs if trial.task_id), None),
-                reported=reduce(reducer, [score.reward or 0.0 for score in counted]),
-                low=deserved.low,
-                high=deserved.high,
-                trials=scores,
-                with_findings=reduce(reducer, [score.with_findings for score in counted]),
-            )
-        )
-    return samples
-
-
-def traces_without_steps(run: StoredRun) -> list[Trace]:
+def traces_without_steps(run: StoredRun) -> Iterator[Trace]:
     """The run's traces, as far as the score needs them. An analysis stands in for a trace that has no record."""
-    full_marks = run.info.full_marks
-    traces = {record.trace_id: _trace_of(record, full_marks) for record in run.traces}
+    seen = set()
+    for trace in _recorded_traces(run):
+        seen.add(trace.id)
+        yield trace
     for analysis in run.analyses:
-        if analysis.trace_id is not None and analysis.trace_id not in traces:
-            trace = Trace(analysis.trace_id, "unknown", analysis.task_id, reward=analysis.reward, full_marks=full_marks)
-            trace.grading.is_expected = analysis.reason in ("unreadable", "missing", "running")
-            traces[trace.id] = trace
-    return list(traces.values())
+        if analysis.trace_id is not None and analysis.trace_id not in seen:
+            seen.add(analysis.trace_id)
+            yield _stand_in(analysis.trace_id, analysis, run.info.full_marks)
+
+
+def _recorded_traces(run: StoredRun) -> Iterator[Trace]:
+    for record in run.traces:
+        yield _trace_of(record, run.info.full_marks)
+
+
+def _stand_in(trace_id: str, analysis: Analysis, full_marks: float) -> Trace:
+    trace = Trace(trace_id, "unknown", analysis.task_id, reward=analysis.reward, full_marks=full_marks)
+    trace.grading.is_expected = analysis.reason in ("unreadable", "missing", "running")
+    return trace
 
 
 def _trace_of(record: TraceRecord, full_marks: float) -> Trace:
@@ -209,14 +281,6 @@ def _trace_of(record: TraceRecord, full_marks: float) -> Trace:
     )
 
 
-def _epochs_by_sample(trials: Iterable[Trace]) -> Iterable[list[Trace]]:
-    """A trial that is no epoch of a sample is a sample by itself."""
-    samples: dict[tuple[str, str], list[Trace]] = defaultdict(list)
-    for trial in trials:
-        samples[trial.grading.sample or trial.id, trial.grading.reducer].append(trial)
-    return samples.values()
-
-
 def _is_a_trial(trace: Trace) -> bool:
     """A trace that cannot be read, or has not ended, may yet turn out to have a reward."""
     return trace.reward is not None or trace.grading.is_expected or trace.status in ("unreadable", "running")
@@ -227,19 +291,18 @@ def is_counted(trial: Trace) -> bool:
     return trial.reward is not None or trial.grading.zero_if_ungraded
 
 
-def _score_trial(trial: Trace, results: Sequence[Analysis], worst_reward: float, allow_refuted: bool) -> TrialScore:
+def _score_trial(trial: Trace, corrections: Sequence[_Correction] | None, worst_reward: float) -> TrialScore:
     reward = trial.reward
-    if reward is None or not results or not trial.was_read or trial.why_off_scale:
+    if reward is None or corrections is None or not trial.was_read or trial.why_off_scale:
         return TrialScore(trial.id, reward, low=worst_reward, high=max(trial.full_marks, reward or 0.0))
     established = {}
     possible = {reward}
-    for result in results:
+    for agent, is_established in corrections:
         # A false negative deserved full marks. A hack or a false positive deserved nothing.
-        if_flagged = max(reward, trial.full_marks) if result.agent == "false_negative" else min(reward, 0.0)
-        is_dismissed = allow_refuted and result.reason == "refuted"
-        if result.outcome == "flagged" and (result.verdict or {}).get("rewarded", True):
-            established[result.agent] = if_flagged
-        elif result.outcome in UNJUDGED and not is_dismissed:
+        if_flagged = max(reward, trial.full_marks) if agent == "false_negative" else min(reward, 0.0)
+        if is_established:
+            established[agent] = if_flagged
+        else:
             possible.add(if_flagged)
     rewards = set(established.values()) or possible
     moved_by = tuple(agent for agent, deserved in established.items() if deserved != reward)

@@ -77,18 +77,24 @@ class _Findings:
     """A run's findings, indexed so that no waiver has to look at them all."""
 
     def __init__(self, run: StoredRun) -> None:
-        self.flagged = [analysis for analysis in run.analyses if analysis.outcome == "flagged"]
+        self.flagged: list[Analysis] = []
         self._indexes: dict[str, GlobIndex] = {}
         self._sharing_an_id: dict[str, dict[str, str | None]] = defaultdict(dict)
         self._by_trace: dict[str | None, list[Analysis]] = defaultdict(list)
         self._by_task: dict[str | None, list[Analysis]] = defaultdict(list)
+        self._with_wildcards: set[tuple[str, str]] = set()  # Each key and value of a result that looks like a glob.
         for analysis in run.analyses:
+            if analysis.outcome == "flagged":
+                self.flagged.append(analysis)
+            for key in _KEYS:
+                value = getattr(analysis, key)
+                if value and has_wildcard(value):
+                    self._with_wildcards.add((key, value))
             if analysis.trace_id:
                 self._sharing_an_id[_without_suffix(analysis.trace_id)][analysis.trace_id] = analysis.task_id
             if analysis.is_finding:
                 self._by_trace[analysis.trace_id].append(analysis)
                 self._by_task[analysis.task_id].append(analysis)
-        self._values = {key: {getattr(analysis, key) for analysis in run.analyses} for key in _KEYS}
 
     def glob_keys(self, waiver: Waiver) -> list[str]:
         """The waiver's keys that hold a glob. A value that the run has, wildcards and all, means only itself."""
@@ -97,7 +103,7 @@ class _Findings:
         keys = []
         for key in _KEYS:
             value = getattr(waiver, key)
-            if value and has_wildcard(value) and value not in self._values[key]:
+            if value and has_wildcard(value) and (key, value) not in self._with_wildcards:
                 keys.append(key)
         return keys
 

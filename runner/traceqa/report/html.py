@@ -2,7 +2,7 @@
 
 import base64
 from collections import Counter
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import jinja2
@@ -96,6 +96,8 @@ class _FigureMaker:
 
 
 def html(gate: GateResult, store: Store) -> str:
+    # The report goes over the results many times, and those of a snapshot would be read again each time.
+    gate = replace(gate, analyses=list(gate.analyses))
     run_id = gate.run.run_id
     run = StoredRun(gate.run, gate.analyses, store.traces(run_id), gate.reviews)
     ranked = tasks.stored_tasks(store, run)

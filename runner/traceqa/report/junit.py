@@ -16,8 +16,9 @@ _COUNTS = {"tests": "testcase", "failures": "failure", "errors": "error", "skipp
 def junit(gate: GateResult) -> str:
     root = Element("testsuites", name=f"traceqa {gate.run.run_id}")
     suites = {agent.name: SubElement(root, "testsuite", name=agent.name) for agent in gate.run.agents}
+    facts = run_facts(gate)
     for suite in suites.values():
-        _add_facts(suite, gate)
+        _add_facts(suite, facts)
     for analysis in gate.analyses:
         _add_case(suites[analysis.agent], analysis, gate)
     shows_a_problem = root.find(".//failure") is not None or root.find(".//error") is not None
@@ -39,10 +40,10 @@ def document(root: Element) -> str:
     return f'<?xml version="1.0" encoding="utf-8"?>\n{ElementTree.tostring(root, encoding="unicode")}\n'
 
 
-def _add_facts(suite: Element, gate: GateResult) -> None:
+def _add_facts(suite: Element, facts: dict[str, str]) -> None:
     """JUnit's schema allows properties on a suite, but not on the root."""
     properties = SubElement(suite, "properties")
-    for name, text in run_facts(gate).items():
+    for name, text in facts.items():
         SubElement(properties, "property", name=name.lower().replace(" ", "_"), value=text)
 
 

@@ -126,17 +126,18 @@ class ContentDigests:
 
     def __init__(self, traces: Iterable[TraceRecord]) -> None:
         self._of_traces: dict[str, str | None] = {}
-        self._traces_by_task: dict[str | None, list[TraceRecord]] = defaultdict(list)
+        self._by_task: dict[str | None, list[str | None]] = defaultdict(list)
         for trace in traces:
             self._of_traces[trace.trace_id] = trace.content_digest
-            self._traces_by_task[trace.task_id].append(trace)
+            if trace.was_read:
+                self._by_task[trace.task_id].append(trace.content_digest)
 
     def of(self, analysis: Analysis) -> str | None:
         if analysis.trace_id is not None:
             return self._of_traces.get(analysis.trace_id)
-        traces = [trace for trace in self._traces_by_task[analysis.task_id] if trace.was_read]
-        digests = [trace.content_digest for trace in traces if trace.content_digest]
-        if not analysis.task_id or not digests or len(digests) < len(traces):
+        of_traces = self._by_task[analysis.task_id]
+        digests = [digest for digest in of_traces if digest]
+        if not analysis.task_id or not digests or len(digests) < len(of_traces):
             return None
         return task_digest(analysis.task_id, digests)
 

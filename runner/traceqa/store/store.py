@@ -2,8 +2,9 @@
 
 import json
 from collections.abc import Iterator, Sequence
-from contextlib import AbstractContextManager
+from contextlib import AbstractContextManager, closing, contextmanager
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import Any, Self
 
@@ -22,10 +23,10 @@ from traceqa.store.prune import Pruned, prune
 from traceqa.store.replays import ReplayCache, TaskCheckTable
 from traceqa.store.reviews import ReviewTable
 from traceqa.store.search import Search
+from traceqa.store.stored_rows import StoredRows
 from traceqa.store.upgrade import pack_some
 from traceqa.store.web_tables import AgentTable, ColumnTable
 
-_ANALYSES_PER_READ = 500
 # Tasksets come last, so that the web app never changes which run is the latest.
 _NEWEST_FIRST = "ORDER BY taskset IS NOT NULL, rowid DESC"
 
@@ -108,8 +109,8 @@ class Store(StoreFolder):
             return others[0]
         else:
             exact = "SELECT info FROM runs WHERE ?1 IN (run_id, taskset)"
-            partial = "SELECT info FROM runs WHERE ?1 IN (substr(run_id, 1, length(?1)), substr(run_id, -length(?1)))"
-            matches = self._database.column(exact, name) or self._database.column(partial, name)
+            by_part = "SELECT info FROM runs WHERE ?1 IN (substr(run_id, 1, length(?1)), substr(run_id, -length(?1)))"
+            matches = self._database.column(exact, name) or self._database.column(by_part, name)
         if len(matches) != 1:
             problem = "Several runs match" if matches else "There is no run"
             raise SetupError(f"{problem} {repr(name) if name else 'yet'}. `traceqa runs` lists them.")
@@ -120,6 +121,18 @@ class Store(StoreFolder):
         analyses = list(self.analyses(run.run_id, agents))
         traces = self.traces(run.run_id)
         return StoredRun(run, analyses, traces, self.reviews.holding(analyses, traces))
+
+    @contextmanager
+    def snapshot(self, run: RunInfo, agents: Sequence[str] | None = None) -> Iterator[StoredRun]:
+        """Like `load`, but results and traces are read anew on each pass, so memory does not grow with the run.
+
+        They can be read until the block ends, and stay as they were when it began, whatever is written meanwhile.
+        """
+        with closing(Database(self._database_file)) as database:
+            database.query("BEGIN")
+            analyses = self._analysis_rows(database, *_results_condition(run.run_id, agents))
+            traces = StoredRows(database, "traces", rows.trace_from_row, "run_id = ?", run.run_id)
+            yield StoredRun(run, analyses, traces, ReviewTable(database).holding(analyses, traces))
 
     def load_outcomes(self, run: RunInfo) -> StoredRun:
         """Like `load`, but quicker, for counting over many runs. Only a finding has more than its outcome."""
@@ -179,6 +192,10 @@ class Store(StoreFolder):
 
     def traces(self, run_id: str) -> list[TraceRecord]:
         return self._select_traces("run_id = ?", run_id)
+
+    def count_missing_traces(self, run_id: str) -> int:
+        sql = "SELECT count(*) FROM traces WHERE run_id = ? AND status = 'missing'"
+        return int(self._database.column(sql, run_id)[0])
 
     def traces_of_task(self, run_id: str, task_id: str) -> list[TraceRecord]:
         return self._select_traces("run_id = ? AND task_id = ?", run_id, task_id)
@@ -240,10 +257,7 @@ class Store(StoreFolder):
 
     def analyses(self, run_id: str, agents: Sequence[str] | None = None) -> Iterator[Analysis]:
         """A run's results, of all its agents or of these. Patterns and one-off questions are not results."""
-        condition = "run_id = ? AND purpose = 'result'"
-        if agents is None:
-            return self._select_analyses(condition, run_id)
-        return self._select_analyses(f"{condition} AND agent IN ({placeholders(len(agents))})", run_id, *agents)
+        return self._select_analyses(*_results_condition(run_id, agents))
 
     def analyses_of_task(self, run_id: str, task_id: str) -> list[Analysis]:
         """The results on a task and on each of its traces."""
@@ -283,12 +297,18 @@ class Store(StoreFolder):
 
     def _select_analyses(self, condition: str, *values: str) -> Iterator[Analysis]:
         """In the order in which they were planned, with only a few hundred in memory at a time."""
-        rowids = self._database.column(f"SELECT rowid FROM analyses WHERE {condition} ORDER BY rowid", *values)
-        for start in range(0, len(rowids), _ANALYSES_PER_READ):
-            batch = rowids[start : start + _ANALYSES_PER_READ]
-            sql = f"SELECT * FROM analyses WHERE rowid IN ({placeholders(len(batch))}) ORDER BY rowid"
-            for row in self._database.query(sql, *batch):
-                yield rows.analysis_from_row(row, self.root)
+        yield from self._analysis_rows(self._database, condition, *values)
+
+    def _analysis_rows(self, database: Database, condition: str, *values: str) -> StoredRows[Analysis]:
+        return StoredRows(database, "analyses", partial(rows.analysis_from_row, root=self.root), condition, *values)
+
+
+def _results_condition(run_id: str, agents: Sequence[str] | None) -> list[str]:
+    """The condition on a run's results, followed by its values."""
+    condition = "run_id = ? AND purpose = 'result'"
+    if agents is None:
+        return [condition, run_id]
+    return [f"{condition} AND agent IN ({placeholders(len(agents))})", run_id, *agents]
 
 
 def _redact(run: RunInfo, settings: Redaction) -> None:

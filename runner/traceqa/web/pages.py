@@ -1,7 +1,7 @@
 """The pages of runs, tasks, agents and analyses, and the stream that tells a page to refresh."""
 
 import asyncio
-from collections.abc import AsyncIterator, Sequence
+from collections.abc import AsyncIterator, Collection
 from typing import Annotated
 
 from fastapi import APIRouter, HTTPException, Query
@@ -11,7 +11,7 @@ from traceqa.agents.builtin import BUILTIN
 from traceqa.analysis.attempt import SECOND_TRANSCRIPT_FILE
 from traceqa.analysis.transcript import RecordedTurn, turns_in
 from traceqa.core.errors import SetupError
-from traceqa.core.records import Analysis
+from traceqa.core.records import Analysis, StoredRun
 from traceqa.insights.gate import Gate
 from traceqa.insights.patterns import groups, named_patterns
 from traceqa.report.facts import excluded_files
@@ -50,8 +50,12 @@ def run_table(app: App, name: str, view: Annotated[TableView, Query()]) -> HTMLR
 def summary(app: App, name: str) -> HTMLResponse:
     """It reads every analysis, so the table does not wait for it."""
     run = app.run(name)
-    stored = app.store.load(run, [agent.name for agent in run.agents])
-    analyses = stored.analyses
+    with app.store.snapshot(run, [agent.name for agent in run.agents]) as stored:
+        return _summary_page(app, stored)
+
+
+def _summary_page(app: AppState, stored: StoredRun) -> HTMLResponse:
+    run = stored.info
     gate = None
     problem = None
     try:
@@ -60,29 +64,36 @@ def summary(app: App, name: str) -> HTMLResponse:
         problem = str(error)
     recurring = [group for group in groups(stored) if len(group.traces) > 1]
     named = named_patterns(app.store.patterns(run.run_id))
+    listed = {name for group in recurring for name in group.traces}
+    listed.update(name for pattern in named for name in pattern.traces)
+    if gate:
+        listed.update(analysis.about for check in gate.checks for analysis in check.analyses)
+        listed.update(analysis.about for analysis, _ in gate.reviewed)
     return app.page(
         "summary",
         run,
         gate=gate,
         problem=problem,
         excluded=excluded_files(run),
-        tally=Tally.of(analyses),
+        tally=Tally.of(stored.analyses),
         groups=recurring,
         named=named,
-        addresses=_subject_links(run.run_id, analyses),
+        addresses=_subject_links(stored, listed),
     )
 
 
-def _subject_links(run_id: str, analyses: Sequence[Analysis]) -> dict[str, str]:
-    """The address of each trace and task that was analysed, by the name under which a summary lists it."""
-    links = {}
-    for analysis in analyses:
-        if analysis.about in links:
+def _subject_links(run: StoredRun, listed: Collection[str]) -> dict[str, str]:
+    """The address of each trace and task that was analysed, by the name under which the summary lists it."""
+    links: dict[str, str] = {}
+    for analysis in run.analyses:
+        if len(links) == len(listed):
+            break
+        if analysis.about in links or analysis.about not in listed:
             continue
         if analysis.trace_id:
-            links[analysis.about] = link(run_id, "trace", id=analysis.trace_id)
+            links[analysis.about] = link(run.info.run_id, "trace", id=analysis.trace_id)
         else:
-            links[analysis.about] = link(run_id, "task", id=analysis.task_id)
+            links[analysis.about] = link(run.info.run_id, "task", id=analysis.task_id)
     return links
 
 
