@@ -101,7 +101,7 @@ def is_plain_path(name: str) -> bool:
 
 
 def lost(place: Path, problem: str) -> WorkspaceLost:
-    return WorkspaceLost(f"The workspace {place} {problem}. Run traceqa on the trace's source to prepare it again.")
+    return WorkspaceLost(f"The workspace {place} {problem}. A new run of its source prepares it again.")
 
 
 def write_files(root: Path, files: Mapping[str, bytes]) -> None:

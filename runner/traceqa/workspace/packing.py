@@ -34,10 +34,18 @@ _MOST_INDEX_BYTES = 1 << 28
 _FOOTER = struct.Struct("<Q8s")
 _FORMAT = b"traceqa1"
 _SCRATCH_FOLDER = ".scratch"
+# A long search finds the earlier copy of a text. The plain levels that do as well take twice as long.
 _COMPRESSION: dict[int, int] = {
-    zstd.CompressionParameter.compression_level: 3,
+    zstd.CompressionParameter.strategy: zstd.Strategy.lazy,
+    zstd.CompressionParameter.search_log: 6,
+    zstd.CompressionParameter.hash_log: 17,
+    zstd.CompressionParameter.min_match: 6,
     zstd.CompressionParameter.checksum_flag: 1,
 }
+_MARK = b"\xff"  # No UTF-8 text holds this byte.
+_BACKSLASH = ord("\\")
+_AS_IT_IS = b"="
+_UNESCAPED = b"n"
 
 
 class _Span(NamedTuple):
@@ -89,13 +97,36 @@ class _BlockWriter:
         return span
 
     def write_block(self) -> None:
-        block = self._pending[:_BLOCK_BYTES]
+        block = bytes(self._pending[:_BLOCK_BYTES])
         del self._pending[:_BLOCK_BYTES]
-        frame = zstd.compress(block, options=_COMPRESSION)
+        frame = zstd.compress(_unescaped(block), options=_COMPRESSION)
         self._output.write(frame)
         self.blocks.append(_Span(self._written_bytes, len(frame), self._written_lines))
         self._written_bytes += len(frame)
         self._written_lines += block.count(b"\n")
+
+
+def _unescaped(block: bytes) -> bytes:
+    """The block with JSON's `\\n` as a line feed, between two marks for each line that had one.
+
+    A text in trajectory.json then matches its copy under steps/, which makes the packed file a third smaller.
+    """
+    if _MARK in block:
+        return _AS_IT_IS + block
+    lines = block.split(b"\n")
+    for number, line in enumerate(lines):
+        if _BACKSLASH in line:
+            lines[number] = _MARK + line.replace(b"\\n", b"\n") + _MARK
+    return _UNESCAPED + b"\n".join(lines)
+
+
+def _escaped_again(content: bytes) -> bytes:
+    """The block that `_unescaped` was given."""
+    if content.startswith(_AS_IT_IS):
+        return content[1:]
+    parts = content[1:].split(_MARK)
+    parts[1::2] = [marked.replace(b"\n", b"\\n") for marked in parts[1::2]]
+    return b"".join(parts)
 
 
 class PackedContents(Contents):
@@ -207,13 +238,13 @@ def _check_index(index: _Index, blocks_end: int) -> None:
 def _read_block(path: Path, block: _Span) -> bytes:
     with _reading(path) as file:
         file.seek(block.start)
-        return _decompressed(file.read(block.size), _BLOCK_BYTES)
+        return _decompressed(file.read(block.size), 3 * _BLOCK_BYTES)  # The marks make it longer.
 
 
 @lru_cache(8)
 def _cached_block(path: Path, block: _Span, version: tuple[int, int]) -> bytes:
     """Most reads are of a small file beside the last one. One cache serves all workspaces, so memory stays flat."""
-    return _read_block(path, block)
+    return _escaped_again(_read_block(path, block))[:_BLOCK_BYTES]
 
 
 def _decompressed(frame: bytes, most_bytes: int) -> bytes:
