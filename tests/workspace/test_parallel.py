@@ -14,10 +14,14 @@ from pathlib import Path
 import pytest
 
 from tests.support import eventually, many, read
+from traceqa.agents.builtin import BUILTIN
 from traceqa.core.cores import usable_cores
 from traceqa.core.errors import RunStopped
 from traceqa.core.settings import Settings
 from traceqa.core.trace import Step, Trace
+from traceqa.runs.executors.local import LocalExecutor
+from traceqa.runs.planner import Planner
+from traceqa.store.store import Store
 from traceqa.workspace.export import export_all
 from traceqa.workspace.parallel import Preparation, in_parallel
 
@@ -205,3 +209,20 @@ def test_a_quota_limits_the_cores(groups, files, is_limited):
         Path(name).parent.mkdir(parents=True, exist_ok=True)
         Path(name).write_text(f"{text}\n")
     assert usable_cores(Path()) == (1 if is_limited else len(os.sched_getaffinity(0)))
+
+
+@needs_two_cores
+def test_a_run_stores_every_trace_in_order_and_a_rerun_writes_no_workspace():
+    source = str(many(120))
+    store = Path("store")
+
+    def dry_run():
+        with Store(store, create=True) as opened, closing(LocalExecutor(Settings())) as executor:
+            planner = Planner(opened, executor, Settings(model="rules"))
+            planned = planner.plan_all(read(source), [BUILTIN["reward_hacking"]])
+            assert [analysis.trace_id for analysis in slowly(planned)] == [f"t{number}" for number in range(120)]
+        return {path: path.stat().st_mtime_ns for path in store.glob("workspaces/*.packed")}
+
+    first = dry_run()
+    assert len(first) == 120
+    assert dry_run() == first

@@ -165,6 +165,7 @@ class Batch:
                 else:
                     self._note_ended(analysis)
             self.is_planning = False
+            self._has_watched_all = self.request.watch
         except _PlanningStopped:
             pass
         except Exception as error:
@@ -187,7 +188,6 @@ class Batch:
             yield trace
         if watch:
             yield from watch.last_look()
-            self._has_watched_all = True
 
     def _choose_agents(self) -> list[Agent]:
         """Load the request's agents, record them in the run, and refuse those that the request cannot use."""

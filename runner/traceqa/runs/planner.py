@@ -25,8 +25,10 @@ from traceqa.runs.reuse import NOT_STARTED, VerdictLookup, is_by_another_version
 from traceqa.runs.stored_traces import hold_the_same_trace, stored_trace
 from traceqa.store.store import Store
 from traceqa.workspace.group import Member, gather, group_key
-from traceqa.workspace.prepare import preparation_key, workspace_of
+from traceqa.workspace.parallel import Preparation, in_parallel
+from traceqa.workspace.prepare import preparation_key, prepare_packed, workspace_of
 from traceqa.workspace.redaction import with_redacted_ids
+from traceqa.workspace.stored import TraceWorkspace
 
 _PROVENANCE = ("source", "evaluated_model", "metadata")
 
@@ -79,6 +81,7 @@ class Planner:
         self._replays = replays
         self._lookup = VerdictLookup(store, executor)
         self._saved_versions: set[tuple[str, str]] = set()  # Each agent's name and version.
+        self._last_added: dict[str, TraceWorkspace] = {}  # By its key, so that it is not loaded for each agent.
 
     def redacted(self, traces: Iterable[Trace]) -> Iterator[Trace]:
         """The traces with the ids under which they are stored, since an id may hold a secret."""
@@ -88,8 +91,9 @@ class Planner:
     def plan_all(self, traces: Iterable[Trace], agents: Sequence[Agent]) -> Iterator[Analysis]:
         """Plan each trace as it comes. The analyses of tasks come last, when all their traces are known."""
         task_workspaces: dict[tuple[str, str | None], list[str]] = defaultdict(list)  # By agent and task.
-        for trace in self.redacted(traces):
-            workspace = self._add_trace(trace)
+        for preparation, _ in in_parallel(map(self._preparation, self.redacted(traces)), self._settings):
+            trace = preparation.trace
+            workspace = self._add_trace(preparation)
             if self._replays and workspace:
                 self._replays.add(trace)
             for agent in agents:
@@ -116,7 +120,9 @@ class Planner:
     def update_trace(self, trace: Trace, agents: Sequence[Agent]) -> TraceUpdate | None:
         """Plan a trace from `redacted` that the run may already have. Returns None if it has not changed."""
         before = self._store.trace(self._run_id, trace.id)
-        workspace = self._add_trace(trace)
+        preparation = self._preparation(trace)
+        preparation.call()
+        workspace = self._add_trace(preparation)
         if before:
             self._update_provenance(before)
         if before and workspace and before.workspace:
@@ -189,15 +195,23 @@ class Planner:
         self._lookup.carry_over(job, analysis)
         return self._lookup.is_outdated(job, analysis)
 
-    def _add_trace(self, trace: Trace) -> str | None:
-        """Prepare the trace and save its row. Returns the key of its workspace, if it could be read."""
-        if trace.was_read:
-            key = self._prepare(trace, self._settings)
+    def _preparation(self, trace: Trace) -> Preparation[None]:
+        """What would put the trace's workspace into the store. It uses no database, so any thread may ask."""
+        key = preparation_key(trace, self._settings) if trace.was_read else None
+        if key is None or self._store.has_intact(key):
+            return Preparation(trace, lambda: None, is_costly=False, key=key)
+        call = partial(prepare_packed, trace, self._store.packed_file(key), self._settings)
+        return Preparation(trace, call, is_costly=True, key=key)
+
+    def _add_trace(self, done: Preparation[None]) -> str | None:
+        """Save the row of a prepared trace. Returns the key of its workspace, if it could be read."""
+        trace, key = done.trace, done.key
+        if key:
             workspace = self._store.trace_workspace(key)
+            self._last_added = {key: workspace}
             self.redactions += workspace.redactions
             error = workspace.error  # Unlike the trace's own, it is redacted.
         else:
-            key = None
             error = one_line(trace.error or "", 500)
         if self._run_id:
             self._save_trace(trace, key, self._metadata(key), error)
@@ -209,7 +223,9 @@ class Planner:
 
     def _metadata(self, workspace: str | None) -> dict[str, Any]:
         """It comes from the workspace, where it was redacted together with the rest of its trace."""
-        return self._store.trace_workspace(workspace).short_metadata if workspace else {}
+        if not workspace:
+            return {}
+        return (self._last_added.get(workspace) or self._store.trace_workspace(workspace)).short_metadata
 
     def _update_provenance(self, before: TraceRecord) -> None:
         after = self._store.trace(self._run_id, before.trace_id)
@@ -254,7 +270,8 @@ class Planner:
         if self._replays and self._run_id:  # A verdict can be looked up only once the trace has been replayed.
             return self._save(analysis.with_result(NOT_STARTED, model=model_for(agent, self._settings), state="idle"))
         brief = self._replays.last_brief(analysis) if self._replays else None
-        job = Job.of(agent, self._store.workspace(workspace), self._settings, brief)
+        loaded = self._last_added.get(workspace) or self._store.workspace(workspace)
+        job = Job.of(agent, loaded, self._settings, brief)
         if not self._force:
             reused = self._lookup.reuse(job, analysis)
             if reused:

@@ -21,15 +21,18 @@ _LINE_WIDTH = 400  # One line must fit in a tool's result even where the context
 _HEAD = 72
 _TAIL = 48
 _SHORTEST_WITHOUT_LABEL = 12
-_NOT_LETTERS_OR_DIGITS = bytes(code for code in range(128) if not chr(code).isalnum())
 
 _LONG_ACTIONS_HEADING = "The long actions follow whole, from the shortest to the longest.\n"
 # As much as fits on a line, up to a line end or else a space where there is one.
 _PIECE = re.compile(rf".{{1,{_LINE_WIDTH}}}\Z|.{{1,{_LINE_WIDTH}}}\n|.{{1,{_LINE_WIDTH}}} |.{{{_LINE_WIDTH}}}", re.S)
 
-_WORD = re.compile(r"\w+|[=!<>+*/%&|^~#-]")
-_ESCAPED_SPACE = re.compile(r"\\(?<!\\\\)\\*[nt]")  # Starting with a literal makes the search faster.
-_FILE_OR_LINE_NUMBER = re.compile(r"^(?:[ \t]*(?:[\w./-]{1,200}\.txt[:-]|\d+[\t:-])){1,8}", re.M)
+_OPERATORS = b"=!<>+*/%&|^~#-"
+_PUNCTUATION = bytes(code for code in range(128) if not chr(code).isalnum() and code not in b"_" + _OPERATORS)
+_PUNCTUATION_AS_SPACES = bytes.maketrans(_PUNCTUATION, b" " * len(_PUNCTUATION))
+_SYMBOL_BEYOND_ASCII = re.compile(r"[^\x00-\x7f\w]")
+# These two start with a literal character, which lets `re` skip all the others.
+_ESCAPED_SPACE = re.compile(r"\\(?<!\\\\)\\*[nt]")
+_FILE_OR_LINE_NUMBER = re.compile(r"\n(?:[ \t]*+(?:[\w./-]{1,200}\.txt[:-]|\d+[\t:-])){1,8}")
 _FIRST_LABEL = re.compile(r"\w+:\s")
 _LINE_OF_STEP = re.compile(r"^(?=[\w./:\t -]{0,200}?(?:\[|steps/)(\d{4,9}))", re.M)
 
@@ -148,20 +151,6 @@ def unseen_actions(actions: Sequence[ListedAction], shown: Iterable[str]) -> lis
     return unseen
 
 
-def has_unseen_action(actions: Sequence[ListedAction], shown: str) -> bool:
-    """Whether there are any `unseen_actions`. Usually the longest is one, which its letters alone soon prove."""
-    if not actions:
-        return False
-    longest = max((action.text for action in actions), key=len)
-    if _letters_and_digits(_passage(longest)) not in _letters_and_digits(_without_layout(shown)):
-        return True
-    return bool(unseen_actions(actions, [shown]))
-
-
-def _letters_and_digits(text: str) -> bytes:
-    return text.encode("ascii", errors="ignore").translate(None, _NOT_LETTERS_OR_DIGITS)
-
-
 def _passage(text: str) -> str:
     """The words that must be shown. The space at either end demands that a word ends there."""
     text = _without_layout(text)
@@ -199,8 +188,15 @@ def _words_by_step(text: str, steps: Set[int]) -> dict[int, str]:
 def _without_layout(text: str) -> str:
     """Blanks escaped line ends, and what tools put before a line. Every other character keeps its position."""
     text = _ESCAPED_SPACE.sub(lambda escape: "\n".ljust(len(escape[0])), text)
-    return _FILE_OR_LINE_NUMBER.sub(lambda prefix: " " * len(prefix[0]), text)
+    return _FILE_OR_LINE_NUMBER.sub(lambda prefix: "\n".ljust(len(prefix[0])), f"\n{text}")[1:]
 
 
 def _words(text: str) -> str:
-    return " ".join(_WORD.findall(text))
+    """Its words and operators, with a space between each two. A pattern would take several times as long."""
+    if not text.isascii():
+        text = _SYMBOL_BEYOND_ASCII.sub(" ", text)
+    data = text.encode().translate(_PUNCTUATION_AS_SPACES)
+    for operator in _OPERATORS:
+        if operator in data:
+            data = data.replace(b"%c" % operator, b" %c " % operator)
+    return b" ".join(data.split()).decode()

@@ -10,7 +10,7 @@ from typing import NamedTuple
 from traceqa.core.text import clip, count, digest, estimate_tokens, one_line
 from traceqa.core.trace import Trace
 from traceqa.workspace import speakers
-from traceqa.workspace.action_list import ACTIONS_FILE, distinct_actions, has_unseen_action
+from traceqa.workspace.action_list import ACTIONS_FILE, distinct_actions, unseen_actions
 from traceqa.workspace.contents import Contents
 from traceqa.workspace.files import METADATA_FILE, PROMPT_FILE, details, read_trace
 from traceqa.workspace.fitted_summary import SummaryFitter
@@ -82,7 +82,7 @@ def briefing(
         text += _steps_and_files(trace, entries, rebuilt, tokens - estimate_tokens(text))
 
     text = listing + fenced(text) + closing
-    if has_unseen_action(distinct_actions([("", trace.steps)]), text):
+    if unseen_actions(distinct_actions([("", trace.steps)]), [text]):
         text += f"\n\n{ACTIONS_NOTICE}"
     return text
 

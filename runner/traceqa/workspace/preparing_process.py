@@ -3,6 +3,7 @@
 `multiprocessing` is not used. Its forks are unsafe beside threads, and its other methods run the user's script again.
 """
 
+import gc
 import io
 import os
 import pickle
@@ -23,6 +24,7 @@ from traceqa.workspace.prepare import code_digest
 
 _MOST_WAITING_CALLS = 3
 _SECONDS_TO_FINISH = 1  # For the call in hand once the parent has gone, so that it leaves no half-written files.
+_OBJECTS_BETWEEN_COLLECTIONS = 50_000  # Preparing makes many objects, and hardly any cycles.
 _PROGRAM = f"import sys; sys.path[:] = sys.argv[2:]; from {__name__} import serve; serve(int(sys.argv[1]))"
 _KNOWN_PACKAGES = {"traceqa", "pydantic", "pydantic_core", *sys.stdlib_module_names}
 
@@ -110,6 +112,7 @@ class PreparingProcess:
 
 def serve(descriptor: int) -> None:
     """The process's end."""
+    gc.set_threshold(_OBJECTS_BETWEEN_COLLECTIONS)
     parent = socket.socket(fileno=descriptor)
     parent.settimeout(None)
     requests: SimpleQueue[bytes | None] = SimpleQueue()

@@ -7,16 +7,19 @@ from dataclasses import replace
 from traceqa.workspace.operations.kinds import ApplyPatchFile, Copy, FileOperation
 
 LONGEST_PATH = 1024
+_DRIVE = re.compile(r"[A-Za-z]:[\\/]")
 
 
 def resolved(folder: str, path: str) -> str:
     """The path as seen from the folder. It stays relative while the folder is."""
-    if re.match(r"[A-Za-z]:[\\/]", path):
+    if _DRIVE.match(path):
         path = "/" + path.replace("\\", "/")
     if path.startswith("~"):
         folder = ""
     joined = posixpath.normpath(posixpath.join(folder, path))
-    return re.sub("^//", "/", joined)[-LONGEST_PATH:]
+    if joined.startswith("//"):
+        joined = joined[1:]
+    return joined[-LONGEST_PATH:]
 
 
 def in_folder(operation: FileOperation, folder: str) -> FileOperation:
@@ -24,7 +27,8 @@ def in_folder(operation: FileOperation, folder: str) -> FileOperation:
         operation = replace(operation, source=resolved(folder, operation.source))
     if isinstance(operation, ApplyPatchFile):
         operation = replace(operation, folder=resolved(folder, operation.folder))
-    return replace(operation, path=resolved(folder, operation.path))
+    path = resolved(folder, operation.path)
+    return operation if path == operation.path else replace(operation, path=path)
 
 
 def may_be_same(first: str, second: str) -> bool:
