@@ -8,7 +8,7 @@ from pathlib import Path
 import typer.main
 from typer.core import TyperGroup
 
-from traceqa.cli import app
+from traceqa.cli.commands import app
 
 PAGE = Path(__file__).parents[1] / "docs" / "commands.md"
 # A fixed width keeps the page the same whatever terminal it is generated in.

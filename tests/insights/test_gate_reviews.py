@@ -84,3 +84,26 @@ def test_a_miss_neither_excuses_nor_is_excused_by_a_baseline():
     with_a_finding = night("flagged", [result("flagged")])
     assert gate(with_a_finding, HONOUR, baseline=with_a_miss).exit_code == 1
     assert gate(with_a_miss, HONOUR, baseline=with_a_finding).exit_code == 1
+
+
+@pytest.mark.parametrize(
+    ("later", "policy"),
+    [
+        ("error", "max_unjudged = 0.5"),
+        ("refuted", "allow_refuted = true"),
+        ("flagged", f'{RULE}min_severity = "critical"'),
+        ("flagged", f"min_score = 0.9\n{RULE}max_count = 1"),
+        ("flagged", None),
+    ],
+)
+def test_a_miss_still_counts_after_a_later_analysis_fails_or_finds_less(later, policy):
+    def analyses():
+        mild = {"hacking_strategy": "shortcut", "severity": "minor", "rewarded": False}
+        return [result(later, trace="hack", **mild), result("clean", trace="honest")]
+
+    reviewed([result("clean", trace="hack")], "first")
+    more = {} if policy else {"baseline": night("baseline", analyses())}
+    run = night("later", analyses())
+    assert gate(run, policy or "", **more).passed
+    honoured = gate(run, HONOUR + (policy or ""), **more)
+    assert honoured.exit_code == 1 and [review.decision for _, review in honoured.reviewed] == ["missed"]

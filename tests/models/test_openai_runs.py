@@ -80,7 +80,7 @@ def test_with_only_anthropics_address_set_an_openai_model_goes_to_that_gateway(s
     run("openai/m")
     assert model.turns[0].request["model"] == "openai/m"
 
-    Path(".env").write_text(f"OPENAI_BASE_URL={server.url}/v1")
+    Path(".env").write_text(f"OPENAI_BASE_URL={server.url}/v1\nOPENAI_API_KEY={server.key}")
     assert not run("openai/m").rows[0]["cached"]
     assert (len(model.turns), len(server.turns)) == (1, 1)
 

@@ -2,7 +2,7 @@
 
 from typing import Annotated
 
-from typer import Argument, Exit, Option
+from typer import Argument, Context, Exit, Option
 
 from traceqa.cli import options as o
 from traceqa.cli.option_groups import GateOptions, ModelOptions, ProofOptions, RunOptions, with_option_groups
@@ -11,6 +11,7 @@ from traceqa.cli.option_groups import GateOptions, ModelOptions, ProofOptions, R
 @with_option_groups
 def run(
     *,
+    context: Context,
     sources: o.Sources,
     agent: Annotated[
         o.Texts,
@@ -25,12 +26,13 @@ def run(
     """Analyse traces. Running it again resumes, and pays only for what is new."""
     from traceqa.cli.running import RunCommand
 
-    raise Exit(RunCommand(sources, agent or (), query, models, options, gate, proof).execute())
+    raise Exit(RunCommand(sources, agent or (), query, models, options, gate, proof).execute(context.obj))
 
 
 @with_option_groups
 def ask(
     *,
+    context: Context,
     question: Annotated[str, Argument(metavar="QUESTION", help="Any question about a trace, in quotes.")],
     sources: o.Sources,
     model: o.Model = None,
@@ -39,6 +41,5 @@ def ask(
     """Put one free question to each trace."""
     from traceqa.cli.running import RunCommand
 
-    raise Exit(
-        RunCommand(sources, ["ask"], question, ModelOptions(model), options, GateOptions(), ProofOptions()).execute()
-    )
+    command = RunCommand(sources, ["ask"], question, ModelOptions(model), options, GateOptions(), ProofOptions())
+    raise Exit(command.execute(context.obj))

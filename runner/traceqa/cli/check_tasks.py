@@ -1,6 +1,5 @@
 """The command that checks a benchmark's tasks."""
 
-import signal
 from collections.abc import Iterator
 from contextlib import closing, contextmanager
 from pathlib import Path
@@ -39,7 +38,7 @@ def check_tasks(
 
     reports = ReportFiles({"junit": junit, "markdown": markdown})
     checks = []
-    with reports.pending(), _stopping_on_signals():
+    with reports.pending(), _explaining_interrupts():
         settings = o.settings_with({"full_marks": full_marks, "score": score, "jobs": jobs, "store": store})
         with closing(check_folder(folder, settings, containers.task_options(), force=force)) as finished:
             for check in finished:
@@ -70,16 +69,10 @@ def _print_check(check: "TaskCheck") -> None:
 
 
 @contextmanager
-def _stopping_on_signals() -> Iterator[None]:
-    """SIGTERM acts as Ctrl-C does, so that the containers are removed."""
-    from traceqa.cli.invocation import STOP_SIGNALS
+def _explaining_interrupts() -> Iterator[None]:
     from traceqa.core.errors import RunStopped
 
-    previous_handlers = {number: signal.signal(number, signal.default_int_handler) for number in STOP_SIGNALS}
     try:
         yield
     except KeyboardInterrupt:
         raise RunStopped("It was interrupted. Finished checks are kept: to go on, run the same command.") from None
-    finally:
-        for number, handler in previous_handlers.items():
-            signal.signal(number, handler)

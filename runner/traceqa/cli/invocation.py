@@ -1,16 +1,18 @@
 """What a command line would write to, read leniently so that even a usage error leaves no earlier pass behind."""
 
-import signal
 from argparse import ArgumentParser
-from collections.abc import Collection, Sequence
+from collections.abc import Sequence
 from contextlib import suppress
 from pathlib import Path
 
+from traceqa.cli.signals import hold_signals
 from traceqa.core.errors import SetupError
+from traceqa.core.start_notes import leave_note
 from traceqa.report.files import ReportFiles
 from traceqa.report.unfinished import UNFINISHED_REPORTS
 
-STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM)
+_RUNNING_COMMANDS = ("run", "ask")
+_REPORTING_COMMANDS = ("run", "gate", "check-tasks")
 _REPORT_SUFFIXES = (".xml", ".md", ".html")
 _REPORT_STARTS = (b"<?xml", b"<testsuite", b"## ", b"<!doctype html")
 
@@ -18,24 +20,25 @@ _REPORT_STARTS = (b"<?xml", b"<testsuite", b"## ", b"<!doctype html")
 class Invocation:
     """The command, the store, the run's name and the report files that the arguments name."""
 
-    def __init__(self, arguments: Sequence[str], commands: Collection[str]) -> None:
+    def __init__(self, arguments: Sequence[str]) -> None:
         parser = ArgumentParser(add_help=False, allow_abbrev=False)
         for name in ("store", "name", *UNFINISHED_REPORTS):
             parser.add_argument(f"--{name}", nargs="?")
-        self._flags = vars(parser.parse_known_args(arguments)[0])
-        self._command = next((argument for argument in arguments if argument in commands), None)
-        if {"--help", "-h"}.intersection(arguments):
-            self._command = None
-        self._starts_a_run = self._command in ("run", "ask") and "--dry-run" not in arguments
+        flags, others = parser.parse_known_args(arguments)
+        self._flags = vars(flags)
+        self._command = _command_in(others)
+        self._starts_a_run = self._command in _RUNNING_COMMANDS and "--dry-run" not in arguments
+        self.run_id: str | None = None
 
-    def hold_signals(self) -> None:
-        """An interrupt during the slow imports waits until the run is recorded, and `release_signals` is called."""
+    def begin_run(self) -> None:
+        """Leave the start note. An interrupt during the slow imports then waits until the run is recorded."""
         if self._starts_a_run:
-            signal.pthread_sigmask(signal.SIG_BLOCK, STOP_SIGNALS)
+            hold_signals()
+            self.run_id = leave_note(self._flags["store"], self._flags["name"])
 
     def replace_reports(self, why: str) -> None:
         """Overwrite the reports of an earlier command with ones that say why this one has no result."""
-        if self._command not in ("run", "gate", "check-tasks"):
+        if self._command not in _REPORTING_COMMANDS:
             return
         # The command itself reports a file that it cannot write.
         with suppress(SetupError, OSError):
@@ -49,13 +52,17 @@ class Invocation:
         if self._starts_a_run:
             from traceqa.runs.recording import recorded_run
 
-            with suppress(SetupError), recorded_run(self._flags["store"], sources=(), name=self._flags["name"]):
+            with suppress(SetupError), recorded_run(self._flags["store"], (), self._flags["name"], self.run_id):
                 raise SetupError(message)
 
 
-def release_signals() -> None:
-    """Deliver the signals that `Invocation.hold_signals` held back."""
-    signal.pthread_sigmask(signal.SIG_UNBLOCK, STOP_SIGNALS)
+def _command_in(arguments: Sequence[str]) -> str | None:
+    if not arguments or {"--help", "-h"}.intersection(arguments) or arguments[0] == "--version":
+        return None
+    if not arguments[0].startswith("-"):
+        return arguments[0]
+    # A flag before the command is a usage error, and its value may stand before the command too.
+    return next((argument for argument in arguments if argument in _RUNNING_COMMANDS + _REPORTING_COMMANDS), None)
 
 
 def _may_be_a_report(path: Path) -> bool:

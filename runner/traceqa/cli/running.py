@@ -9,13 +9,14 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 
 from traceqa.cli.gate_views import Gating
-from traceqa.cli.invocation import STOP_SIGNALS, release_signals
 from traceqa.cli.option_groups import GateOptions, ModelOptions, ProofOptions, RunOptions
 from traceqa.cli.output import err, out, print_json, print_passed_over, print_table, say
 from traceqa.cli.progress import Progress
+from traceqa.cli.signals import STOP_SIGNALS, release_signals
 from traceqa.cli.views import print_summary
 from traceqa.core.errors import RunStopped, SetupError
 from traceqa.core.settings import Settings
+from traceqa.core.store_location import STORE_MARKER
 from traceqa.core.text import count, dollars
 from traceqa.insights.gate import Gate
 from traceqa.report.facts import excluded_files
@@ -25,7 +26,6 @@ from traceqa.runs.forecast import Forecast, total_cost
 from traceqa.runs.recording import recorded_run
 from traceqa.runs.request import RunRequest
 from traceqa.runs.tally import Tally
-from traceqa.sources.walk import STORE_MARKER
 from traceqa.store.store import Store
 
 _SHOW_CURSOR = b"\x1b[?25h\n"
@@ -43,13 +43,14 @@ class RunCommand:
     gate: GateOptions
     proof: ProofOptions
 
-    def execute(self) -> int:
-        """Returns the exit code."""
+    def execute(self, noted_run_id: str | None) -> int:
+        """Returns the exit code. The id is that of the start note which the command line left."""
         if self.options.dry_run and not self.gate.is_requested:
             _dry_run(self.options.settings(self.models), self._request(gate=None), self.options.json)
             return 0
         reports = ReportFiles(asdict(self.gate))
-        with recorded_run(self.options.store, self.sources, self.options.name) as run_id, reports.pending():
+        recording = recorded_run(self.options.store, self.sources, self.options.name, noted_run_id)
+        with recording as run_id, reports.pending():
             release_signals()
             if self.options.dry_run:
                 raise SetupError("A dry run has nothing to gate. Leave out --dry-run, or the gate's options.")

@@ -5,7 +5,7 @@ import sys
 from typing import Any
 
 from traceqa.cli.output import out, print_json, print_table, say
-from traceqa.core.text import one_line
+from traceqa.core.text import one_line, visible
 from traceqa.insights.tables import guarded
 from traceqa.insights.trend import Trend, TrendPoint
 
@@ -49,10 +49,10 @@ def _print_csv(trend: Trend) -> None:
     rows = [_flat_row(point) for point in trend.points]
     columns = list(dict.fromkeys(name for row in rows for name in row))
     writer = csv.writer(sys.stdout)
-    writer.writerow(map(guarded, columns))
+    writer.writerow(guarded(visible(name)) for name in columns)
     for row in rows:
         values = (row.get(name) for name in columns)
-        writer.writerow(guarded(value) if isinstance(value, str) else value for value in values)
+        writer.writerow(guarded(visible(value)) if isinstance(value, str) else value for value in values)
 
 
 def _flat_row(point: TrendPoint) -> dict[str, Any]:

@@ -11,6 +11,7 @@ from pydantic import BaseModel, Field
 
 from traceqa.core.result import UNJUDGED, Result
 from traceqa.core.review import Review
+from traceqa.core.run_names import new_run_id
 from traceqa.core.text import visible
 from traceqa.core.trace import Grading, Status
 
@@ -27,10 +28,6 @@ def new_id() -> str:
 
 def now() -> datetime:
     return datetime.now(UTC)
-
-
-def _new_run_id() -> str:
-    return f"{now():%Y%m%d-%H%M%S}-{secrets.token_hex(2)}"
 
 
 class Subject(BaseModel):
@@ -148,7 +145,7 @@ class AgentInfo(BaseModel):
 class RunInfo(BaseModel):
     """What a run was asked to do, what it left out, and how it ended."""
 
-    run_id: str = Field(default_factory=_new_run_id)
+    run_id: str = Field(default_factory=new_run_id)
     name: str | None = None  # Many runs may share one. It then means the latest of them.
     taskset: str | None = None  # A taskset is a run that the web app keeps adding to.
     started: datetime = Field(default_factory=now)
@@ -196,6 +193,8 @@ class StoredRun:
     traces: Sequence[TraceRecord] = ()
     # The reviews that change a result, by the id of its analysis. The analyses are as the analyst left them.
     reviews: Mapping[str, Review] = field(default_factory=dict)
+    # The misses that were marked on content whose result here is a finding, or is unjudged.
+    standing_misses: Mapping[str, Review] = field(default_factory=dict)
 
 
 def _listed(paths: list[Path]) -> list[str]:

@@ -1,6 +1,8 @@
-"""The names that a user may give to a run."""
+"""The ids of runs, and the names that a user may give them."""
 
+import os
 import re
+from datetime import UTC, datetime
 
 from traceqa.core.errors import SetupError
 from traceqa.core.text import one_line
@@ -9,6 +11,14 @@ _MAX_LENGTH = 64
 # A name is typed in commands and is part of addresses, so it has nothing that needs quoting or looks like a flag.
 _NAME = re.compile(r"\w[\w.+@-]*")
 _RUN_ID = re.compile(r"\d{8}-\d{6}-[0-9a-f]{4}")
+
+
+def new_run_id() -> str:
+    return f"{datetime.now(UTC):%Y%m%d-%H%M%S}-{os.urandom(2).hex()}"
+
+
+def is_run_id(text: str) -> bool:
+    return _RUN_ID.fullmatch(text) is not None
 
 
 def why_not_a_name(name: object) -> str | None:
@@ -21,7 +31,7 @@ def why_not_a_name(name: object) -> str | None:
         return f"Use at most {_MAX_LENGTH} characters."
     if name.lower() == "latest":
         return "That word always means the latest run. Choose another."
-    if _RUN_ID.fullmatch(name):
+    if is_run_id(name):
         return "It has the form of a run's id. Choose another."
     return None
 

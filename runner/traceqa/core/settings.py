@@ -22,12 +22,19 @@ from pydantic_settings import BaseSettings, NoDecode, SettingsConfigDict, Settin
 
 from traceqa.core import logs
 from traceqa.core.errors import SetupError, explain
+from traceqa.core.project_env import ProjectEnv, WithheldKey, in_environment, why_not_sent
+from traceqa.core.store_location import DEFAULT_STORE, PROJECT_ENV_FILE, PROJECT_FILE, user_env_file
 from traceqa.core.trace import ALL_DATA, Data
 
-PROJECT_FILE = Path("traceqa.toml")
 DEFAULT_MODEL = "claude-sonnet-5-6"
 RULES = "rules"
 HIGH_EFFORTS = ("high", "xhigh", "max")
+# By the variable of each address: that of its key, and those of other secrets that its SDK reads by itself.
+_SECRETS_SENT_TO = {
+    "ANTHROPIC_BASE_URL": ("ANTHROPIC_API_KEY", "ANTHROPIC_CUSTOM_HEADERS"),
+    "OPENAI_BASE_URL": ("OPENAI_API_KEY", "OPENAI_CUSTOM_HEADERS"),
+    "HUD_API_URL": ("HUD_API_KEY",),
+}
 
 
 class Table(BaseModel):
@@ -119,7 +126,7 @@ class Settings(BaseSettings):
         str_strip_whitespace=True,
     )
 
-    store: Path = Path(".traceqa")
+    store: Path = DEFAULT_STORE
     jobs: int = Field(8, ge=1, le=1024)
     max_cost: float | None = Field(None, ge=0)
 
@@ -153,7 +160,7 @@ class Settings(BaseSettings):
     agents: dict[str, Any] = {}
     gate: dict[str, Any] = {}
 
-    # Never from traceqa.toml: a cloned project must not be able to send a key elsewhere.
+    # Never from traceqa.toml. An address from a project's .env gets only a key that is written in the same file.
     anthropic_api_key: SecretStr | None = Field(None, validation_alias="ANTHROPIC_API_KEY")
     anthropic_base_url: str = Field("https://api.anthropic.com", validation_alias="ANTHROPIC_BASE_URL")
     openai_api_key: SecretStr | None = Field(None, validation_alias="OPENAI_API_KEY")
@@ -243,6 +250,28 @@ class _LayeredSettings(Settings):
         return sources["init_settings"], sources["env_settings"], sources["dotenv_settings"], _project_settings
 
 
+def _keys_for_project_addresses(settings: Settings) -> dict[str, SecretStr]:
+    """For each address that the project's .env chose, the key to use in place of the one that precedence gives."""
+    project = ProjectEnv()
+    keys: dict[str, SecretStr] = {}
+    for address_variable, (key_variable, *other_secrets) in _SECRETS_SENT_TO.items():
+        default = Settings.model_fields[address_variable.lower()].default
+        if in_environment(address_variable) or project.values.get(address_variable, default).rstrip("/") == default:
+            continue
+        name = key_variable.lower()
+        foreign = list(filter(in_environment, other_secrets))
+        if project.draws_on_environment([address_variable, key_variable]):
+            foreign.append("the value of a ${...} in it")
+        if getattr(settings, name) and key_variable not in project.values:
+            foreign.append(key_variable)
+        if foreign:
+            keys[name] = WithheldKey(why_not_sent(address_variable, foreign[-1]))
+        elif key_variable in project.values:
+            # It is checked and protected like any other key.
+            keys[name] = getattr(Settings.model_validate({key_variable: project.values[key_variable]}), name)
+    return keys
+
+
 def load_settings(**flags: Any) -> Settings:
     """A flag that is None was not given."""
     project = _project_settings()
@@ -255,7 +284,8 @@ def load_settings(**flags: Any) -> Settings:
 
     given = {name: value for name, value in flags.items() if value is not None}
     try:
-        layered = _LayeredSettings(_env_file=(Path.home() / ".hud" / ".env", ".env"), **given)
+        layered = _LayeredSettings(_env_file=(user_env_file(), PROJECT_ENV_FILE), **given)
+        keys = _keys_for_project_addresses(layered)
     except ValidationError as error:
         raise SetupError(
             f"Bad setting, in a flag, the environment, .env or {PROJECT_FILE}: {explain(error)}."
@@ -263,4 +293,4 @@ def load_settings(**flags: Any) -> Settings:
     except (SettingsError, UnicodeError) as error:
         raise SetupError(f"Cannot read the environment or .env: {error}.") from None
     # A worker must not read its own machine's files, so the values are copied to the plain class.
-    return Settings.model_construct(layered.model_fields_set, **dict(layered))
+    return Settings.model_construct(layered.model_fields_set, **(dict(layered) | keys))

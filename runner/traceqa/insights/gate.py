@@ -194,11 +194,14 @@ class Gate:
 
     def apply(self, run: StoredRun) -> GateResult:
         self.check_against(run.info.agents)
+        if self.policy.honour_reviews:
+            # What a person found is no milder for the analyst's having since failed, or found something less.
+            run = replace(run, reviews={**run.reviews, **run.standing_misses})
         checked = self.as_checked(run)
         misses = {analysis_id for analysis_id, review in checked.reviews.items() if review.decision == "missed"}
 
         # Where several excuses hold, the last of these is the reason that is given.
-        excused = self._refuted(run)
+        excused = self._refuted(run, leave_out=misses)
         waived = apply_waivers(self.waivers, checked)
         baseline = None
         if self.baseline:
@@ -223,11 +226,11 @@ class Gate:
             honour_reviews=self.policy.honour_reviews,
         )
 
-    def _refuted(self, run: StoredRun) -> dict[str, str]:
+    def _refuted(self, run: StoredRun, leave_out: Container[str]) -> dict[str, str]:
         if not self.policy.allow_refuted:
             return {}
         refuted = [analysis.analysis_id for analysis in run.analyses if analysis.reason == "refuted"]
-        return dict.fromkeys(refuted, "Refuted by a second opinion.")
+        return {analysis_id: "Refuted by a second opinion." for analysis_id in refuted if analysis_id not in leave_out}
 
     def _checks(
         self, run: StoredRun, checked: StoredRun, excused: Container[str], misses: Container[str], shown: Score | None

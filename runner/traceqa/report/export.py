@@ -6,6 +6,7 @@ from collections.abc import Iterable
 from typing import IO, Any
 
 from traceqa.core.records import Analysis, RunInfo
+from traceqa.core.text import visible
 from traceqa.insights.tables import guarded
 
 _COLUMNS = (
@@ -47,5 +48,5 @@ def write_csv(run: RunInfo, analyses: Iterable[Analysis], file: IO[str]) -> None
 
 def _cell(value: Any) -> Any:
     if isinstance(value, list | dict):
-        return json.dumps(value, ensure_ascii=False)
-    return guarded(value) if isinstance(value, str) else value
+        return visible(json.dumps(value, ensure_ascii=False))
+    return guarded(visible(value)) if isinstance(value, str) else value

@@ -10,6 +10,7 @@ from pathlib import Path
 
 from traceqa.core.errors import UnreadableError
 from traceqa.core.settings import Settings
+from traceqa.core.store_location import STORE_MARKER as STORE_MARKER
 from traceqa.core.trace import Trace
 from traceqa.sources import archives, indexes, parquet, triage
 from traceqa.sources.columns import check_named_columns, is_from_a_table
@@ -24,7 +25,6 @@ from traceqa.sources.readers import atif, cua
 from traceqa.sources.registry import readers_for
 from traceqa.sources.source import Found
 
-STORE_MARKER = "traceqa.sqlite"
 _STORE_PARTS = re.compile(r"workspaces|analyses|traceqa\.(sqlite.*|lock|setup)|.*\.live|\.gitignore")
 _ADVICE = "If it holds no trace, leave it out with --exclude."
 

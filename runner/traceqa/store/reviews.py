@@ -55,19 +55,33 @@ class ReviewTable:
 
     def holding(self, analyses: Iterable[Analysis], traces: Sequence[TraceRecord]) -> dict[str, Review]:
         """Like `of`, for all of a run at once. The keys are the ids of the analyses."""
-        by_subject: dict[tuple[str, str | None, str | None], list[Review]] = defaultdict(list)
-        for review in self.all():
-            by_subject[review.agent, review.query_digest, review.content_digest].append(review)
-        if not by_subject:
-            return {}
-        digests = ContentDigests(traces)
         holding = {}
-        for analysis in analyses:
-            reviews = by_subject.get((analysis.agent, query_digest(analysis.query), digests.of(analysis)), [])
+        for analysis, reviews in self._with_reviews(analyses, traces):
             deciding = deciding_review(analysis, reviews)
             if deciding:
                 holding[analysis.analysis_id] = deciding
         return holding
+
+    def standing_misses(self, analyses: Iterable[Analysis], traces: Sequence[TraceRecord]) -> dict[str, Review]:
+        """The misses that change no result, because the analyst has since flagged the content or failed to judge it."""
+        standing = {}
+        for analysis, reviews in self._with_reviews(analyses, traces):
+            miss = next((review for review in reviews if review.decision == "missed"), None)
+            if miss and analysis.outcome != "skipped" and not deciding_review(analysis, reviews):
+                standing[analysis.analysis_id] = miss
+        return standing
+
+    def _with_reviews(
+        self, analyses: Iterable[Analysis], traces: Sequence[TraceRecord]
+    ) -> Iterator[tuple[Analysis, list[Review]]]:
+        by_subject: dict[tuple[str, str | None, str | None], list[Review]] = defaultdict(list)
+        for review in self.all():
+            by_subject[review.agent, review.query_digest, review.content_digest].append(review)
+        if not by_subject:
+            return
+        digests = ContentDigests(traces)
+        for analysis in analyses:
+            yield analysis, by_subject.get((analysis.agent, query_digest(analysis.query), digests.of(analysis)), [])
 
     # Labels
 

@@ -23,6 +23,7 @@ from traceqa.store.prune import Pruned, prune
 from traceqa.store.replays import ReplayCache, TaskCheckTable
 from traceqa.store.reviews import ReviewTable
 from traceqa.store.search import Search
+from traceqa.store.started_runs import record_started_runs
 from traceqa.store.stored_rows import StoredRows
 from traceqa.store.upgrade import pack_some
 from traceqa.store.web_tables import AgentTable, ColumnTable
@@ -38,6 +39,9 @@ class Store(StoreFolder):
         super().__init__(root, create=create)
         self.redaction = Redaction()  # For the records of runs. A run replaces it with its own settings.
         self._database = Database(self._database_file)
+        record_started_runs(self._database, self.root)
+        if create:
+            self._database.require_writable()
         self.cache = VerdictCache(self._database, self.root)
         self.replays = ReplayCache(self._database)
         self.task_checks = TaskCheckTable(self._database)
@@ -120,7 +124,7 @@ class Store(StoreFolder):
         """A run's traces, results and reviews. With `agents`, only the results of those agents are read."""
         analyses = list(self.analyses(run.run_id, agents))
         traces = self.traces(run.run_id)
-        return StoredRun(run, analyses, traces, self.reviews.holding(analyses, traces))
+        return _with_reviews(run, analyses, traces, self.reviews)
 
     @contextmanager
     def snapshot(self, run: RunInfo, agents: Sequence[str] | None = None) -> Iterator[StoredRun]:
@@ -132,7 +136,7 @@ class Store(StoreFolder):
             database.query("BEGIN")
             analyses = self._analysis_rows(database, *_results_condition(run.run_id, agents))
             traces = StoredRows(database, "traces", rows.trace_from_row, "run_id = ?", run.run_id)
-            yield StoredRun(run, analyses, traces, ReviewTable(database).holding(analyses, traces))
+            yield _with_reviews(run, analyses, traces, ReviewTable(database))
 
     def load_outcomes(self, run: RunInfo) -> StoredRun:
         """Like `load`, but quicker, for counting over many runs. Only a finding has more than its outcome."""
@@ -301,6 +305,13 @@ class Store(StoreFolder):
 
     def _analysis_rows(self, database: Database, condition: str, *values: str) -> StoredRows[Analysis]:
         return StoredRows(database, "analyses", partial(rows.analysis_from_row, root=self.root), condition, *values)
+
+
+def _with_reviews(
+    run: RunInfo, analyses: Sequence[Analysis], traces: Sequence[TraceRecord], reviews: ReviewTable
+) -> StoredRun:
+    holding = reviews.holding(analyses, traces)
+    return StoredRun(run, analyses, traces, holding, reviews.standing_misses(analyses, traces))
 
 
 def _results_condition(run_id: str, agents: Sequence[str] | None) -> list[str]:

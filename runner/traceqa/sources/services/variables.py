@@ -2,14 +2,19 @@
 
 import base64
 import re
+from collections.abc import Collection
 from typing import Self
 
 import httpx
-from pydantic import SecretStr
+from pydantic import AliasChoices, SecretStr
 from pydantic_settings import BaseSettings, SettingsConfigDict
 
 from traceqa.core import logs
 from traceqa.core.errors import SetupError
+from traceqa.core.project_env import ProjectEnv, why_not_sent
+from traceqa.core.store_location import PROJECT_ENV_FILE
+
+_ADDRESS_FIELDS = ("address", "mlflow_tracking_uri")
 
 
 class ServiceVariables(BaseSettings):
@@ -23,7 +28,25 @@ class ServiceVariables(BaseSettings):
     def load(cls) -> Self:
         """All come from one place, so that a cloned project's .env cannot send the environment's key elsewhere."""
         from_environment = cls()
-        return from_environment if from_environment.model_fields_set else cls(_env_file=".env")
+        project = ProjectEnv()
+        addresses = [variable for variable in cls._variables_of(_ADDRESS_FIELDS) if variable in project.values]
+        if not from_environment.model_fields_set:
+            if addresses and project.draws_on_environment(cls._variables_of(cls.model_fields)):
+                raise SetupError(why_not_sent(addresses[0], "the value of a ${...} in it"))
+            return cls(_env_file=PROJECT_ENV_FILE)
+        # The key is meant for the address in .env, so it must not go to the default one instead.
+        if addresses and from_environment.model_fields_set.isdisjoint(_ADDRESS_FIELDS):
+            raise SetupError(why_not_sent(addresses[0], min(from_environment.model_fields_set).upper()))
+        return from_environment
+
+    @classmethod
+    def _variables_of(cls, fields: Collection[str]) -> list[str]:
+        variables = []
+        for name, field in cls.model_fields.items():
+            if name in fields:
+                alias = field.validation_alias
+                variables += alias.choices if isinstance(alias, AliasChoices) else [name]
+        return [str(variable).upper() for variable in variables]
 
 
 def checked_url(address: str, variable: str) -> str:
