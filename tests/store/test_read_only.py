@@ -36,13 +36,13 @@ def readings(cli, store=STORE):
     run_id = shown["run_id"]
     commands = [
         ("runs",),
-        ("results", run_id, "--csv"),
+        ("results", run_id, "--format", "csv"),
         ("show", shown["analysis_id"], "--full"),
         ("gate", run_id, "--html", "report.html", "--junit", "report.xml", "--markdown", "report.md"),
         ("compare", run_id, second[0]["run_id"]),
         ("tasks", run_id),
         ("trend",),
-        ("filter", run_id, "--dry-run"),
+        ("filter", run_id, "--json"),
         ("reviews",),
         ("reviews", "--export", "reviews.jsonl"),
         ("patterns", run_id),
