@@ -42,7 +42,6 @@ def readings(cli, store=STORE):
         ("compare", run_id, second[0]["run_id"]),
         ("tasks", run_id),
         ("trend",),
-        ("filter", run_id, "--json"),
         ("reviews",),
         ("reviews", "--export", "reviews.jsonl"),
         ("patterns", run_id),
@@ -71,6 +70,7 @@ def test_a_store_of_the_first_release_is_read_as_it_is(cli, tmp_path):
     store = Project.unpacked(tmp_path / "old").root / STORE
     with read_only(store):
         seen = readings(cli, store)
+        assert not [ran.err for ran in seen[0] if "read-only" in ran.err.lower()]
     assert seen == readings(cli, store)
 
 

@@ -58,6 +58,7 @@ def _tune_interpreter() -> None:
 
 
 def _run_command() -> None:
+    _restart_if_file_names_are_ascii()
     _tune_interpreter()
     if isinstance(sys.stdout, io.TextIOWrapper):  # A trace may hold characters that the locale cannot encode.
         sys.stdout.reconfigure(errors="backslashreplace")
@@ -75,6 +76,14 @@ def _run_command() -> None:
         if format_message:
             invocation.record_usage_error(format_message())
         raise
+
+
+def _restart_if_file_names_are_ascii() -> None:
+    """In an ASCII locale, Python garbles other characters in arguments and file names, and ids would change with it."""
+    is_the_command = any(os.path.basename(argument) == "traceqa" for argument in sys.orig_argv[1:3])
+    if sys.getfilesystemencoding() == "ascii" and is_the_command:
+        variables = {"PYTHONIOENCODING": "ascii", **os.environ, "PYTHONUTF8": "1"}
+        os.execve(sys.executable, [sys.executable, "-X", "utf8", *sys.orig_argv[1:]], variables)
 
 
 def _fail(message: str, code: int) -> None:
