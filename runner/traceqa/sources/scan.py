@@ -43,7 +43,7 @@ class Candidate:
     meets_where: bool = True  # False if --where rules it out.
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, slots=True)
 class _Origin:
     """What tells a trace from all others, from one pass over the sources to the next."""
 

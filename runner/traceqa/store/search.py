@@ -2,7 +2,7 @@
 
 import json
 from collections import Counter, defaultdict
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass
 from typing import Literal
 
 from traceqa.core.records import TraceRecord
@@ -57,30 +57,21 @@ class Search:
         self._database = database
 
     def traces(self, run_id: str, query: TraceQuery, offset: int, limit: int) -> TracePage:
-        rowids = self._matching_rowids(run_id, query)
+        matching = f"traces WHERE {' AND '.join(_conditions(query))}"
+        values = {"run_id": run_id, "offset": offset, "limit": limit, **asdict(query)}
         rows = self._database.query(
+            f"""WITH keyed AS (
+                SELECT rowid AS id, coalesce(task_id, '') AS task, {_SORT_KEYS[query.sort]} AS sort_key FROM {matching}
+            )
+            SELECT id FROM keyed ORDER BY {_order(query.sort)} LIMIT :limit OFFSET :offset""",
+            **values,
+        )
+        page = self._database.query(
             "SELECT traces.* FROM json_each(?) JOIN traces ON traces.rowid = value ORDER BY key",
-            json.dumps(rowids[offset : offset + limit]),
+            json.dumps([row["id"] for row in rows]),
         )
-        return TracePage([trace_from_row(row) for row in rows], total=len(rowids))
-
-    def _matching_rowids(self, run_id: str, query: TraceQuery) -> list[int]:
-        rows = self._database.query(
-            f"""SELECT {_SORT_KEYS[query.sort]}, coalesce(task_id, ''), rowid FROM traces
-            WHERE {" AND ".join(_conditions(query))} ORDER BY 1, 2, 3""",
-            run_id=run_id,
-            text=query.text,
-            outcome=query.outcome,
-            agent=query.agent,
-            status=query.status,
-        )
-        if query.sort != "findings":
-            return [rowid for _, _, rowid in rows]
-        # A task's traces stay together, in the place of the first of them.
-        groups: dict[str | int, list[int]] = defaultdict(list)
-        for _, task_id, rowid in rows:
-            groups[task_id or rowid].append(rowid)
-        return [rowid for group in groups.values() for rowid in group]
+        total = self._database.query(f"SELECT count(*) FROM {matching}", **values)[0][0]
+        return TracePage([trace_from_row(row) for row in page], total)
 
     def progress_by_agent(self, run_id: str) -> dict[str, Counter[str]]:
         """How many of each agent's analyses have each outcome. Those that are not done are counted by their state."""
@@ -110,6 +101,14 @@ class Search:
             "SELECT run_id, count(*) AS number FROM analyses WHERE outcome = 'flagged' GROUP BY run_id"
         )
         return {row["run_id"]: row["number"] for row in rows}
+
+
+def _order(sort: SortOrder) -> str:
+    if sort != "findings":
+        return "sort_key, task, id"
+    # A task's traces stay together, in the place of the first of them.
+    place = "CASE task WHEN '' THEN sort_key ELSE min(sort_key) OVER (PARTITION BY task) END"
+    return f"{place}, task, sort_key, id"
 
 
 def _conditions(query: TraceQuery) -> list[str]:
