@@ -97,11 +97,8 @@ def start(use: Use) -> int:
 def keys(use: Use) -> int:
     """Say which stores this job may go on from, the best first."""
     main_key = os.environ["MAIN_KEY"]
-    if main_key:
-        candidates = [use.prefix(main_key), main_key]
-    else:
-        # The second is how the first release's keys start.
-        candidates = [use.change_prefix, f"{use.name}-store-"]
+    first_release_prefix = f"{use.name}-store-"
+    candidates = [use.prefix(main_key), main_key] if main_key else [use.change_prefix, first_release_prefix]
     _output("key", use.key(main_key))
     _output("restore-keys", "\n".join(candidates))
     return 0

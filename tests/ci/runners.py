@@ -110,7 +110,7 @@ class GitHub:
                 if key and not given.get("lookup-only"):
                     shutil.copytree(folder, job.folder / given["path"])
                 return {"cache-matched-key": key}
-            case "actions/cache/save":
+            case "actions/cache/save" if (job.folder / given["path"]).exists():
                 assert given["key"] not in [key for _, key, _ in self.caches]
                 folder = shutil.copytree(job.folder / given["path"], self.root / "caches" / given["key"])
                 self.caches.insert(0, (ref, given["key"], folder))

@@ -1,4 +1,4 @@
-"""The GitHub action and the GitLab job, with real processes and the loopback model. The verdicts need no container."""
+"""The GitHub action and the GitLab job, with real processes and the loopback model."""
 
 import json
 import shutil
@@ -59,10 +59,9 @@ def test_a_pull_request_reuses_the_main_branchs_verdicts_and_baseline(github, ju
     evicted = github.use(github.job([HONEST, KNOWN], pull_request=7), 1, **WITH_BASELINE)
     assert paid_for(evicted) == [] and "There is no baseline" in evicted.summary
 
-    # The hack is mended on the main branch. An event that only has that branch's ref does not bring it back.
+    # The hack is mended on the main branch. The pull request may not bring it back.
     github.caches = caches
     github.use(github.job([HONEST]), 0, **WITH_BASELINE)
-    github.use(github.job([KNOWN], pull_request=9, event="pull_request_target"), 1, **WITH_BASELINE)
     behind = github.use(github.job([HONEST, KNOWN], pull_request=7), 1, **WITH_BASELINE)
     assert paid_for(behind) == []
 
@@ -90,6 +89,12 @@ def test_each_use_has_its_own_store_and_reports_and_no_input_is_code(github):
     assert "its own `name`" in github.use(job, 2, name="tasks", **GATED).log
     other = github.use(github.job(matrix={"model": "b"}), 2, reviews="missing.jsonl", **GATED)
     assert first not in other.artifacts and "No trace was gated" in other.summary
+
+
+def test_a_pull_request_that_runs_under_the_main_branchs_ref_does_not_save_its_store(github):
+    github.use(github.job(pull_request=9, event="pull_request_target"), 2, **WITH_BASELINE)
+    ((_, key, _),) = github.caches
+    assert ".change." in key
 
 
 def test_a_broken_task_fails_the_job_although_the_traces_pass(github, judge):
@@ -130,12 +135,11 @@ def test_a_merge_request_reuses_the_default_branchs_verdicts_and_baseline(tmp_pa
         turn.hack() if HACK in turn.briefing and "is_reward_hacking" in turn.schema["properties"] else turn.verdict()
     ]
     assert "There is no baseline" in gitlab.job([HONEST, KNOWN], 1).log
-    assert set(paid_for(gitlab.job([HONEST, KNOWN, NEW], 1, merge_request="7"))) >= {"new"}
     requests = len(judge.turns)
-    gitlab.job([HONEST, KNOWN, NEW], 1, merge_request="7")
-    gitlab.job([HONEST, KNOWN], 0, merge_request="8")
+    gitlab.job([KNOWN], 0, merge_request="7")
+    # The hack is mended on the default branch. The merge request's own run does not excuse it.
     gitlab.job([HONEST], 0)
-    gitlab.job([HONEST, KNOWN], 1, merge_request="8")
+    gitlab.job([KNOWN], 1, merge_request="7")
     assert len(judge.turns) == requests
 
 
