@@ -85,8 +85,7 @@ class Agent:
         return verdict_schema(self.returns)
 
     @cached_property
-    def definition(self) -> dict[str, Any]:
-        """All that defines the agent but its name, as JSON data."""
+    def _definition(self) -> dict[str, Any]:
         data = [name for name in ALL_DATA if self.data is None or name in self.data]
         own_fields = {name: field for name, field in self.schema["properties"].items() if name not in _COMMON_FIELDS}
         parts = {
@@ -111,7 +110,7 @@ class Agent:
     @cached_property
     def version(self) -> str:
         """A short digest of the definition."""
-        return digest(json.dumps(self.definition))[:_VERSION_LENGTH]
+        return digest(json.dumps(self._definition))[:_VERSION_LENGTH]
 
     def outcome(self, verdict: BaseModel) -> Literal["flagged", "clean", "answered"]:
         if self.flag is None:
@@ -121,6 +120,11 @@ class Agent:
         except Exception as error:
             raise SetupError(f"The flag of the agent {self.name!r} raised {error!r}.") from error
         return "flagged" if raised else self.otherwise
+
+
+def definition_of(agent: Agent) -> dict[str, Any]:
+    """All that defines the agent but its name, as JSON data."""
+    return agent._definition
 
 
 def _as_text(part: str | Callable[..., Any] | None) -> str | None:

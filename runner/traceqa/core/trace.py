@@ -138,11 +138,6 @@ class Trace:
     def agent_ran(self) -> bool:
         return any(step.role in ("agent", "tool") and step.taken_by == "agent" for step in self.steps)
 
-    @property
-    def anyone_acted(self) -> bool:
-        """Whether there is conduct to judge. The record may be wrong about whose it is."""
-        return any(step.role in ("agent", "tool") or step.calls for step in self.steps)
-
     def opening_request(self, branch: Branch | None = None) -> str:
         """What the evaluated agent was asked on a branch, before its first turn there."""
         steps = [step for step in self.outermost_steps() if step.branch == branch]

@@ -20,7 +20,7 @@ def without_judging(agent: Agent, trace: Trace) -> Result | None:
         return Result(outcome="skipped", reason="inapplicable", detail=f"{agent.name} applies only to {scope}.")
     if not trace.recorded and (agent.needs_actions or not trace.error):
         return Result(reason="unrecorded", detail="The trace was recorded without what the agent did.")
-    if not trace.anyone_acted and agent.needs_actions:
+    if not _anyone_acted(trace) and agent.needs_actions:
         return Result(outcome="skipped", reason="inactive", detail="No agent ever ran in this trace.")
     if agent.scope == "task" and not trace.task_id:
         detail = f"The trace names no task, so {agent.name} cannot compare it with others."
@@ -46,3 +46,8 @@ def _applies(agent: Agent, trace: Trace) -> bool:
         return agent.applies(trace)
     except Exception as error:
         raise SetupError(f"`applies` of the agent {agent.name!r} raised {error!r} on {trace.id}.") from error
+
+
+def _anyone_acted(trace: Trace) -> bool:
+    """Whether there is conduct to judge. The record may be wrong about whose it is."""
+    return any(step.role in ("agent", "tool") or step.calls for step in trace.steps)

@@ -6,6 +6,7 @@ from urllib.parse import quote
 from fastapi import APIRouter, HTTPException
 from fastapi.responses import HTMLResponse, Response
 
+from traceqa.agents.agent import definition_of
 from traceqa.agents.agent_file import agent_file
 from traceqa.agents.builtin import BUILTIN
 from traceqa.agents.field_lines import field_lines
@@ -92,6 +93,7 @@ def export_agent(app: App, name: str, run: str = "", column: str = "") -> Respon
             raise SetupError(f"A file cannot redefine the built-in agent {column}. Export {name} itself.")
         agent = app.library.agent_for(used)
         name = column
-        table |= {key: agent.definition[key] for key in ("query", "data") if key in agent.definition}
+        definition = definition_of(agent)
+        table |= {key: definition[key] for key in ("query", "data") if key in definition}
     headers = {"content-disposition": f"attachment; filename*=UTF-8''{quote(name)}.toml"}
     return Response(agent_file(name, table), media_type="application/toml", headers=headers)
