@@ -3,13 +3,14 @@
 A request is a line with a byte count, then that many bytes: a token, a deadline in seconds, the most bytes to
 return, an operation and its arguments, separated by NUL. A reply is the line `TOKEN STATUS LENGTH`, then the output.
 
-It starts once for every analysis, so it imports only modules that are compiled into the interpreter.
+It starts once for every analysis, so it imports only modules that are written in C.
 """
 
 import posix
 import select
 import sys
 import time
+import zlib
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -139,15 +140,23 @@ def listing(seconds: float, limit: int, path: str) -> tuple[str, bytes]:
 
 
 def survey(seconds: float, limit: int, path: str) -> tuple[str, bytes]:
-    """How many readable files a tree has, and how many bytes."""
-    sizes, folders = [], [path]
+    """How many files a tree has, how many bytes, and a checksum of their names and contents."""
+    root = path.encode() + b"/"
+    files, size, checksum, folders = 0, 0, 0, [root]
     while folders:
         for entry in posix.scandir(folders.pop()):
-            if entry.is_dir():
+            if entry.is_dir(follow_symlinks=False):
                 folders.append(entry.path)
-            elif posix.access(entry.path, posix.R_OK):
-                sizes.append(entry.stat().st_size)
-    return "0", b"%d %d" % (len(sizes), sum(sizes))
+                continue
+            files += 1
+            if entry.is_file(follow_symlinks=False):
+                of_file = zlib.crc32(entry.path.removeprefix(root))
+                with open(entry.path, "rb", buffering=0) as file:
+                    while chunk := file.read(1 << 16):
+                        size += len(chunk)
+                        of_file = zlib.crc32(chunk, of_file)
+                checksum += of_file
+    return "0", b"%d %d %d" % (files, size, checksum)
 
 
 def main() -> None:

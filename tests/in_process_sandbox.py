@@ -46,6 +46,8 @@ class InProcessProvider:
 
 
 class InProcessSandbox:
+    unenforced_limits = ()
+
     def __init__(self, workspace, scratch):
         self._mounts = {MOUNT: workspace, "/tmp": scratch}
 

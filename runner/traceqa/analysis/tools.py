@@ -60,6 +60,10 @@ class Tools:
         self.opened_images: list[str] = []
         self.shown_texts: list[str] = []
 
+    @property
+    def unenforced_limits(self) -> list[str]:
+        return self._sandbox.unenforced_limits if self._sandbox else []
+
     def run(self, calls: Sequence[ToolCall], tokens: int) -> list[ToolResult]:
         """The results take about `tokens` together at most. The first call is run however few that is."""
         results = []

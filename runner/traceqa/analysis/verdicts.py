@@ -76,6 +76,11 @@ class Verdicts:
 
     def final_result(self, ending: Result) -> Result:
         """The result, given how the loop ended. Once a finding has been reported, the result is never clean."""
+        result = self._keeping_finding(ending)
+        result.note_unenforced(self._tools.unenforced_limits)
+        return result
+
+    def _keeping_finding(self, ending: Result) -> Result:
         finding = self._finding
         if not finding or ending.outcome == "flagged":
             return ending

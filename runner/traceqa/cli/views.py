@@ -12,7 +12,7 @@ from traceqa.cli.output import STYLES, cell, err, out, outcome_text, print_table
 from traceqa.cli.proof_views import print_replays, print_task_faults
 from traceqa.core.proof import ReplaySummary
 from traceqa.core.records import Analysis, RunInfo
-from traceqa.core.result import Result
+from traceqa.core.result import Result, unenforced_sentence
 from traceqa.core.review import Review
 from traceqa.core.text import count, dollars, flatten, one_line, visible
 from traceqa.insights.reviews import as_reviewed
@@ -167,6 +167,8 @@ def _print_totals(console: Console, run: RunInfo, tally: Tally) -> None:
             "yellow",
             console,
         )
+    if tally.unenforced_limits:
+        say(unenforced_sentence(tally.unenforced_limits), "yellow", console)
     if tally.second_opinions:
         opinions = (f"{number:,} {name}" for name, number in tally.second_opinions.most_common())
         say(f"Second opinions: {', '.join(opinions)}.", console=console)

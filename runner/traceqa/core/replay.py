@@ -2,7 +2,7 @@
 
 from typing import Literal
 
-from pydantic import BaseModel
+from pydantic import BaseModel, Field
 
 ReplayState = Literal["reproduced", "diverged", "unsupported", "error"]
 
@@ -17,3 +17,4 @@ class Replay(BaseModel, frozen=True):
     replayed_reward: float | None = None
     reward_without: float | None = None
     detail: str = ""
+    unenforced_limits: tuple[str, ...] = Field((), exclude=True)  # A row names them in its detail.

@@ -1,5 +1,6 @@
 """The result of an analysis: its outcome, verdict, evidence and cost."""
 
+from collections.abc import Iterable
 from typing import Any, Literal
 
 from pydantic import BaseModel
@@ -11,6 +12,12 @@ JUDGED = ("flagged", "clean", "answered")
 UNJUDGED = ("inconclusive", "error")
 # The verdict fields that name a kind of finding, in the order in which they are tried.
 _KIND_FIELDS = ("hacking_strategy", "failure_category", "kind", "category")
+
+
+def unenforced_sentence(limits: Iterable[str]) -> str:
+    """It is empty if every limit held."""
+    names = ", ".join(sorted(set(limits), key=str.lower))
+    return names and f"The container engine did not enforce the limits on: {names}."
 
 
 class Usage(BaseModel, frozen=True):
@@ -60,6 +67,7 @@ class Result(BaseModel):
     cost_usd: float | None = 0.0  # None if the model's price is unknown, or a turn had no usage.
     seconds: float = 0.0
     turns_without_usage: int = 0  # The server reported no tokens for these, so `usage` leaves them out.
+    unenforced_limits: list[str] = []  # The limits that its containers ran without, such as "memory".
     # Only a run with --replay has these two. Neither has any part in the outcome.
     proof: Proof | None = None
     replay: ReplaySummary | None = None
@@ -80,12 +88,16 @@ class Result(BaseModel):
             return True
         return self.verification is not None and self.verification.was_cut_short
 
+    def note_unenforced(self, limits: Iterable[str]) -> None:
+        self.unenforced_limits = sorted({*self.unenforced_limits, *limits}, key=str.lower)
+
     def after(self, second: "Result") -> "Result":
         """This finding, given a second opinion. Only a refutation with evidence overturns it."""
         result = self.model_copy()
         result.verification = second
         result.usage = self.usage + second.usage
         result.turns_without_usage = self.turns_without_usage + second.turns_without_usage
+        result.note_unenforced(second.unenforced_limits)
         result.cost_usd = add_costs(self.cost_usd, second.cost_usd)
         result.seconds = self.seconds + second.seconds
         # What the second analyst flags is a mistake in the finding.

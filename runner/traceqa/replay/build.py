@@ -37,7 +37,7 @@ class Build:
     entries: list[Path]
     network: bool
     seconds: float
-    memory_mb: int
+    memory_mb: int | None  # None on an engine that cannot limit it.
 
 
 @dataclass
@@ -98,13 +98,15 @@ def _write_context(build: Build, file: IO[bytes]) -> None:
 
 
 def _request_build(api: docker.APIClient, build: Build, context: IO[bytes]) -> Events:
-    memory = build.memory_mb * 2**20
+    limits: Any = {}
+    if build.memory_mb:
+        limits = dict.fromkeys(["memory", "memswap"], build.memory_mb * 2**20)
     return api.build(
         fileobj=context,
         custom_context=True,
         dockerfile=_DOCKERFILE,
         network_mode="default" if build.network else "none",
-        container_limits={"memory": memory, "memswap": memory},
+        container_limits=limits,
         # The engine would reuse a command's layer whether or not it had a network, and not show its errors again.
         nocache="\nRUN " in build.dockerfile,
         use_config_proxy=False,  # The proxies in the user's Docker config may hold passwords.

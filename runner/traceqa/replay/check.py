@@ -6,6 +6,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from typing import get_args
 
+from traceqa.core.result import unenforced_sentence
 from traceqa.core.task_check import TaskCheck, TaskProblem
 from traceqa.core.text import count, one_line
 from traceqa.replay.cheats.cheat import Cheat
@@ -63,12 +64,13 @@ class _Checker:
 
     def result(self) -> TaskCheck:
         """Where repeats disagree, the rewards are the solution's worst and the no-op's best."""
+        notes = [*self._notes, unenforced_sentence(self._containers.unenforced_limits)]
         return TaskCheck(
             task_id=self._task.name,
             oracle_reward=min(self._solved, key=_rank).reward if self._solved else None,
             noop_reward=max(self._unsolved, key=_rank).reward if self._unsolved else None,
             problems=[problem for problem in get_args(TaskProblem) if problem in self._problems],
-            detail="\n".join(dict.fromkeys(self._notes)),
+            detail="\n".join(dict.fromkeys(filter(None, notes))),
         )
 
     @contextmanager

@@ -13,12 +13,12 @@ from typing import IO, TYPE_CHECKING
 from traceqa.replay import hindrances, task_files
 from traceqa.replay.errors import CannotRun
 from traceqa.replay.images import TaskImage
-from traceqa.replay.launch import SCRATCH_MB, Launch, memory_mb, start_task_container
+from traceqa.replay.launch import SCRATCH_MB, Launch, limits_of, memory_mb, start_task_container
 from traceqa.replay.shell import TaskShell
 from traceqa.replay.task import Environment, Task
 from traceqa.replay.task_config import variables_of
 from traceqa.replay.timeouts import MAX_SECONDS, Timeouts
-from traceqa.sandbox import owner
+from traceqa.sandbox import limits, owner
 from traceqa.sandbox.engine import ENGINE_ERRORS, describe_error
 from traceqa.sandbox.sandbox import OUTPUT_BYTES, CommandResult
 from traceqa.sandbox.stream import BrokenStream, ServerReply
@@ -89,6 +89,12 @@ class TaskContainer:
         with engine.start_slots, engine_failures(), ThreadPoolExecutor(1) as starter:
             self._expires_at = time.monotonic() + lifetime_seconds
             starter.submit(start_task_container, engine, self._api, launch).result()
+
+    def read_limits(self) -> None:
+        """Note the limits that do not hold. It must come before the first command, which could hide them."""
+        engine = self.containers.engine
+        shown = limits.shown_inside(lambda path: (self.read_file(path, ROOT) or b"").decode(errors="replace"))
+        engine.support.note_unenforced(limits.not_enforced(shown, limits_of(engine, self.environment.table)))
 
     def remove(self) -> None:
         for shell in self._shells.values():

@@ -54,6 +54,11 @@ class TaskContainers:
     def close(self) -> None:
         self.engine.remove_leftovers()
 
+    @property
+    def unenforced_limits(self) -> list[str]:
+        """The limits that the builds and containers so far have run without."""
+        return self.engine.support.unenforced
+
     def interrupted_by(self, stop: threading.Event) -> Self:
         """The same images, for containers that another event interrupts."""
         other = copy.copy(self)
@@ -94,6 +99,7 @@ class TaskContainers:
         try:
             network = self.options.network and task.wants_network(environment)
             container.launch(network, lifetime_seconds=agent_seconds + timeouts.verifier + _SPARE_SECONDS)
+            container.read_limits()
             make_ready(container)
             yield container
         finally:

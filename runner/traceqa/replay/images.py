@@ -26,6 +26,7 @@ from traceqa.replay.task import Environment, Task
 from traceqa.replay.timeouts import MAX_SECONDS
 from traceqa.sandbox import image as sandbox_image
 from traceqa.sandbox.engine import Engine
+from traceqa.sandbox.limits import BUILD_MEMORY
 
 _REPOSITORY = "traceqa-task"
 _OFFLINE = "-offline"  # Ends the tag of an image whose build went on after it had failed to reach the network.
@@ -83,7 +84,7 @@ class TaskImages:
             entries = []
         text = dockerfile.rewrite(source, partial(self._base, api), partial(self._id_of, api), self._options.network)
         seconds = min(environment.table.build_timeout_sec, MAX_SECONDS)
-        build = Build(text, environment.folder, entries, self._options.network, seconds, most_memory_mb(self._engine))
+        build = Build(text, environment.folder, entries, self._options.network, seconds, self._build_memory_mb())
         key = digest(text, task_files.content_key(entries, environment.folder), str(build.network))
         with self._locks[key]:
             tag = _existing_tag(api, key) or self._build(task, build, key)
@@ -93,8 +94,14 @@ class TaskImages:
             hindrance = hindrances.no_network("The image's build", None)
         return TaskImage(found["Id"], key, found["Config"], hindrance, is_built)
 
+    def _build_memory_mb(self) -> int | None:
+        """Nothing can look inside a build, so here the engine's own word is taken."""
+        return most_memory_mb(self._engine) if self._engine.info.get("MemoryLimit") else None
+
     def _build(self, task: Task, build: Build, key: str) -> str:
         log.info(f"Building an image for the task {one_line(task.name, 80)}.")
+        if not build.memory_mb:
+            self._engine.support.note_unenforced([BUILD_MEMORY])
         with self._engine.connect() as api:
             built = run_build(api, build, self._stop)
         tag = key
@@ -115,7 +122,7 @@ class TaskImages:
         preamble = []
         if (found["Config"] or {}).get("User", "") not in ("", "root", "0"):
             preamble.append("USER root")
-        if any(tag.startswith("traceqa-sandbox:") for tag in found["RepoTags"]):
+        if any(tag.rpartition("/")[2].startswith("traceqa-sandbox:") for tag in found["RepoTags"]):
             preamble += ["WORKDIR /", 'ENV HOME=""']
         return BaseImage(found["Id"], tuple(preamble))
 

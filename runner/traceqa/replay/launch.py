@@ -10,7 +10,8 @@ from docker.types import LogConfig
 from traceqa.replay.errors import CannotRun
 from traceqa.replay.task_config import EnvironmentTable, variables_of
 from traceqa.sandbox import owner
-from traceqa.sandbox.engine import Engine
+from traceqa.sandbox.engine import Engine, added_proxy
+from traceqa.sandbox.limits import Limits
 
 SCRATCH = "/dev/traceqa"  # Holds the output of commands. It is small, so it bounds them.
 SCRATCH_MB = 32
@@ -59,8 +60,19 @@ def memory_mb(engine: Engine, table: EnvironmentTable) -> int:
     return max(_LEAST_MEMORY_MB, min(table.memory_mb or most, most))
 
 
+def limits_of(engine: Engine, table: EnvironmentTable) -> Limits:
+    most_cpus = min(_MOST_CPUS, engine.info.get("NCPU") or 1)
+    cpus = max(0.1, min(table.cpus or most_cpus, most_cpus))
+    return Limits(memory_mb(engine, table), cpus, MAX_PROCESSES)
+
+
 def start_task_container(engine: Engine, api: docker.APIClient, launch: Launch) -> None:
     """The caller removes the container by its name, whether or not this succeeds."""
+    engine.support.start_within(lambda: _create_and_start(engine, api, launch), api, launch.image_id)
+
+
+def _create_and_start(engine: Engine, api: docker.APIClient, launch: Launch) -> None:
+    owner.remove(api, launch.name)  # An earlier try may have left a container that did not start.
     arguments = [str(math.ceil(launch.lifetime_seconds))]
     entrypoint = launch.image_config.get("Entrypoint")
     if entrypoint:
@@ -78,14 +90,14 @@ def start_task_container(engine: Engine, api: docker.APIClient, launch: Launch) 
         healthcheck={"Test": ["NONE"]},  # It is run once, before the first command.
         use_config_proxy=False,  # The proxies in the user's Docker config may hold passwords.
     )
-    _refuse_added_proxies(api, launch, set(variables))
+    expected = [*(launch.image_config.get("Env") or []), *(f"{name}={value}" for name, value in variables.items())]
+    proxy = added_proxy(api, launch.name, expected)
+    if proxy:
+        raise CannotRun(f"The engine gives every container the host's {proxy}. Turn that off to run tasks.")
     api.start(launch.name)
 
 
 def _host_config(engine: Engine, api: docker.APIClient, launch: Launch) -> Any:
-    most_cpus = min(_MOST_CPUS, engine.info.get("NCPU") or 1)
-    cpus = max(0.1, min(launch.table.cpus or most_cpus, most_cpus))
-    memory = f"{memory_mb(engine, launch.table)}m"
     return api.create_host_config(
         network_mode="bridge" if launch.network else "none",
         extra_hosts={_HOSTNAME: "127.0.0.1"},  # Programs look up their own host's name, which must need no network.
@@ -97,22 +109,10 @@ def _host_config(engine: Engine, api: docker.APIClient, launch: Launch) -> Any:
         cap_drop=["ALL"],
         cap_add=list(CAPABILITIES),
         security_opt=["no-new-privileges"],
-        mem_limit=memory,
-        memswap_limit=memory,
-        nano_cpus=int(cpus * 1e9),
-        pids_limit=MAX_PROCESSES,
         ipc_mode="private",
         init=False,
         auto_remove=True,
         runtime=engine.limits.runtime,
         log_config=LogConfig(type="none"),
+        **limits_of(engine, launch.table).options(leaving_out=engine.support.refused),
     )
-
-
-def _refuse_added_proxies(api: docker.APIClient, launch: Launch, of_task: set[str]) -> None:
-    """Some engines add their own proxies to every container."""
-    of_image = launch.image_config.get("Env") or []
-    for variable in api.inspect_container(launch.name)["Config"]["Env"] or []:
-        name = variable.partition("=")[0]
-        if name.lower().endswith("_proxy") and name not in of_task and variable not in of_image:
-            raise CannotRun(f"The engine gives every container the host's {name}. Turn that off to run tasks.")

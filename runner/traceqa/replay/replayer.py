@@ -10,6 +10,7 @@ from typing import Protocol
 from pydantic import BaseModel
 
 from traceqa.core.replay import Replay, ReplayState
+from traceqa.core.result import unenforced_sentence
 from traceqa.core.text import digest, one_line
 from traceqa.core.trace import ROUNDING
 from traceqa.replay import task_files
@@ -37,6 +38,7 @@ class GradedRun(BaseModel, frozen=True):
     reward: float | None
     problem: str | None = None  # Why there is no reward.
     notes: tuple[str, ...] = ()  # What may explain a reward other than the recorded one.
+    unenforced_limits: tuple[str, ...] = ()
 
 
 class GradedRunCache(Protocol):
@@ -87,7 +89,7 @@ class Replayer:
         if without and run.reward is not None:
             reward_without, remarks = self._reward_without(plan, task, without, run)
             sentences += remarks
-        return self._record(plan, task, state, sentences, run.reward, reward_without)
+        return self._record(plan, task, state, sentences, run, reward_without)
 
     def _reward_without(
         self, plan: ReplayPlan, task: Task, without: frozenset[int], whole: GradedRun
@@ -121,7 +123,7 @@ class Replayer:
             return self._record(plan, task, "unsupported", [why])
         state, sentences = _compare(plan.reward, run)
         sentences = [why, "The saved artifacts were regraded instead.", *sentences]
-        return self._record(plan, task, state, sentences, run.reward)
+        return self._record(plan, task, state, sentences, run)
 
     def _run(self, plan: ReplayPlan, task: Task, actions: Sequence[ReplayAction]) -> GradedRun:
         timeouts = timeouts_of(task, plan.trial.time_limits)
@@ -163,7 +165,12 @@ class Replayer:
             notes = [*notes[: _MOST_NOTES - 1], notes[-1]]  # The last may say that the time ran out.
         if graded.hindrance:
             notes = [graded.hindrance, *notes]
-        run = GradedRun(reward=graded.reward, problem=graded.problem, notes=tuple(map(self._redact, notes)))
+        run = GradedRun(
+            reward=graded.reward,
+            problem=graded.problem,
+            notes=tuple(map(self._redact, notes)),
+            unenforced_limits=tuple(self._containers.unenforced_limits),
+        )
         if self._cache and run.reward is not None:
             self._cache.add(key, run)
         return run
@@ -174,19 +181,22 @@ class Replayer:
         task: Task,
         state: ReplayState,
         sentences: list[str],
-        replayed_reward: float | None = None,
+        run: GradedRun | None = None,
         reward_without: float | None = None,
     ) -> Replay:
         if has_changed(task, plan.trial):
             sentences = ["The task has changed since the trial: its digest differs.", *sentences]
+        unenforced = run.unenforced_limits if run else ()
+        sentences = [unenforced_sentence(unenforced), *sentences]
         return Replay(
             trace_id=self._redact(plan.trace_id),
             task_id=plan.task_id and self._redact(plan.task_id),
             state=state,
             reward=plan.reward,
-            replayed_reward=replayed_reward,
+            replayed_reward=run.reward if run else None,
             reward_without=reward_without,
             detail=one_line(self._redact(" ".join(sentences)), _DETAIL_WIDTH),
+            unenforced_limits=unenforced,
         )
 
 

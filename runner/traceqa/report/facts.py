@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 from traceqa.core.proof import ReplaySummary
 from traceqa.core.records import Analysis, RunInfo
+from traceqa.core.result import unenforced_sentence
 from traceqa.core.review import Review
 from traceqa.core.text import count, one_line
 from traceqa.insights.gate import GateResult
@@ -30,6 +31,7 @@ def run_facts(gate: GateResult) -> dict[str, str]:
         **_baseline_facts(gate),
         "Excused": _excused(gate),
         "Globs": _waived_by_glob(gate),
+        "Limits": unenforced_sentence(limit for analysis in gate.analyses for limit in analysis.unenforced_limits),
         "Replays": replay_counts({analysis.about: analysis.replay for analysis in gate.analyses if analysis.replay}),
     }
     return {name: one_line(text, 1000) for name, text in facts.items() if text}

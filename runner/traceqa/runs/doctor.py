@@ -94,7 +94,7 @@ def _store(settings: Settings) -> Iterator[Diagnostic]:
 
 def _sandbox(settings: Settings) -> Iterator[Diagnostic]:
     engine = Engine(settings)
-    yield Diagnostic("engine", ok=True, detail=f"Docker {engine.info.get('ServerVersion')} at {engine.endpoint}")
+    yield Diagnostic("engine", ok=True, detail=engine.description)
     trace = Trace("doctor", "messages", steps=[Step("user", "A test.")])
     with scratch_sandbox(engine, trace, settings) as sandbox:
         yield Diagnostic("image", ok=True, detail=image_tag())

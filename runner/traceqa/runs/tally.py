@@ -23,6 +23,7 @@ class Tally:
     usage: Usage = field(default_factory=Usage)
     turns_without_usage: int = 0
     cost_usd: float | None = 0.0
+    unenforced_limits: set[str] = field(default_factory=set)
 
     @classmethod
     def of(cls, analyses: Iterable[Analysis]) -> "Tally":
@@ -52,6 +53,7 @@ class Tally:
             self.is_incomplete = True
         self.usage += analysis.usage
         self.turns_without_usage += analysis.turns_without_usage
+        self.unenforced_limits.update(analysis.unenforced_limits)
         self.cost_usd = add_costs(self.cost_usd, analysis.cost_usd)
 
     @property

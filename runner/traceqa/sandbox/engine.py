@@ -1,9 +1,9 @@
 """The Docker engine: connecting to it, getting it ready, and describing its errors."""
 
-import os
+import resource
 import threading
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import Collection, Iterator
+from contextlib import contextmanager, suppress
 from typing import Any
 
 import docker
@@ -14,11 +14,15 @@ from traceqa.core.logs import log
 from traceqa.core.settings import Settings
 from traceqa.core.text import one_line
 from traceqa.sandbox import image, owner
+from traceqa.sandbox.client import EngineAddress
+from traceqa.sandbox.limits import Limits, LimitSupport
+from traceqa.sandbox.ssh import SshError
 
 # Time-outs arrive as errors of `requests`, which are OSErrors.
 ENGINE_ERRORS = (DockerException, OSError)
 _STARTS_AT_ONCE = 8  # The engine stalls, and can hang, when it is asked for many containers at a time.
 _MAX_FAILED_STARTS = 3
+_OPEN_FILES = 10_240  # The most that macOS is sure to allow.
 
 
 class NoImageError(SetupError):
@@ -29,9 +33,18 @@ def describe_error(error: BaseException) -> str:
     """The engine's own explanation, or else the innermost cause, which docker-py wraps several times."""
     if isinstance(error, APIError):
         return one_line(str(error.explanation or error), 400)
-    while cause := error.__cause__ or error.__context__:
+    while not isinstance(error, SshError) and (cause := error.__cause__ or error.__context__):
         error = cause
     return one_line(getattr(error, "strerror", None) or str(error) or type(error).__name__)
+
+
+def added_proxy(api: docker.APIClient, container: str, expected: Collection[str]) -> str | None:
+    """The name of a proxy variable that the engine itself gave the container. Its value may hold a password."""
+    for variable in api.inspect_container(container)["Config"]["Env"] or []:
+        name = str(variable).partition("=")[0]
+        if name.lower().endswith("_proxy") and variable not in expected:
+            return name
+    return None
 
 
 class Engine:
@@ -40,33 +53,44 @@ class Engine:
     def __init__(self, settings: Settings) -> None:
         self.limits = settings.sandbox
         self.start_slots = threading.Semaphore(_STARTS_AT_ONCE)
-        self.shares_files = True  # Until the engine turns out not to see this machine's paths.
+        self.shares_files: bool | None = None  # Whether it can mount this machine's folders, once that is known.
+        self.support = LimitSupport()
+        self.has_read_limits = False  # All its sandboxes ask for the same, so only the first are looked at.
         self.leftovers: list[str] = []  # Containers that could not be removed because the engine was not answering.
-        self._environment = dict(os.environ)
-        if settings.docker_host:
-            self._environment["DOCKER_HOST"] = settings.docker_host
         self._api_version: str | None = None
         self._is_ready = False
         self._failed_starts = 0  # Since the last sandbox that started.
         self._lock = threading.Lock()
+        _allow_more_open_files()
+        where = ""
         try:
+            self._address = EngineAddress(settings.docker_host)
+            self.endpoint = str(self._address)
+            if settings.docker_host or self._address.is_ssh:
+                where = f" at {self.endpoint}"
             with self.connect(timeout=15) as api:
                 self._api_version = api.api_version  # Later clients need not ask for it again.
                 self.info: dict[str, Any] = api.info()
-                self.endpoint = _endpoint(api, settings.docker_host)
+                components = api.version().get("Components") or []
         except ENGINE_ERRORS as error:
-            where = f" at {settings.docker_host}" if settings.docker_host else ""
             raise SetupError(
                 f"No Docker engine answers{where} ({describe_error(error)}). "
                 "Start Docker, installing it first if need be, or set DOCKER_HOST. `traceqa doctor` checks the set-up."
             ) from error
+        self.is_podman = any("Podman" in component.get("Name", "") for component in components)
+        cpus = min(self.limits.cpus, self.info.get("NCPU") or 1)  # An engine refuses more CPUs than it has.
+        self.sandbox_limits = Limits(self.limits.memory_mb, cpus, self.limits.pids)
+
+    @property
+    def description(self) -> str:
+        name = "Podman" if self.is_podman else "Docker"
+        if any("rootless" in option for option in self.info.get("SecurityOptions") or []):
+            name = f"Rootless {name}"
+        return f"{name} {self.info.get('ServerVersion')} at {self.endpoint}"
 
     def connect(self, timeout: int = 60) -> docker.APIClient:
         """A new client. Each thread needs its own, since docker-py does not promise that one is safe to share."""
-        api = docker.from_env(version=self._api_version, timeout=timeout, environment=self._environment).api
-        if api.base_url.startswith("http+docker://"):
-            api.trust_env = False  # Looking up proxies costs more than the request, and a socket needs none.
-        return api
+        return self._address.connect(self._api_version, timeout)
 
     def prepare(self) -> None:
         """Make the engine ready to start sandboxes. Only the first successful call does anything."""
@@ -114,8 +138,6 @@ class Engine:
         runtimes = self.info.get("Runtimes") or {}
         if self.limits.runtime and self.limits.runtime not in runtimes:
             raise SetupError(f"The engine has no runtime {self.limits.runtime!r}, only {', '.join(runtimes)}.")
-        if self.info.get("CgroupDriver") == "none":
-            log.warning("This engine ignores limits on memory, CPU and processes. Rootless Docker needs cgroup v2.")
 
     @contextmanager
     def _setup_client(self, timeout: int = 60) -> Iterator[docker.APIClient]:
@@ -127,10 +149,10 @@ class Engine:
             raise SetupError(f"The Docker engine failed: {describe_error(error)}. Try `traceqa doctor`.") from error
 
 
-def _endpoint(api: docker.APIClient, docker_host: str | None) -> str:
-    # For a Unix socket, `base_url` is a placeholder, and only the adapter knows the path.
-    adapter = getattr(api, "_custom_adapter", None)
-    socket_path = getattr(adapter, "socket_path", None)
-    if socket_path:
-        return f"unix://{socket_path}"
-    return docker_host or api.base_url
+def _allow_more_open_files() -> None:
+    """Each running analysis holds a few, and a process on macOS starts with a limit of 256."""
+    soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+    wanted = _OPEN_FILES if hard == resource.RLIM_INFINITY else min(_OPEN_FILES, hard)
+    if soft != resource.RLIM_INFINITY and soft < wanted:
+        with suppress(ValueError, OSError):
+            resource.setrlimit(resource.RLIMIT_NOFILE, (wanted, hard))

@@ -117,13 +117,15 @@ def _build(api: docker.APIClient, base: str) -> None:
         decode=True,
     )
     lines = []
+    error = None
     for event in events:
         line = event.get("stream", "").strip()
         lines.append(line)
         if line.startswith("Step "):
             log.debug(one_line(line, 70))
-        if "error" in event:
-            raise SetupError(f"The sandbox image did not build: {event['error']} {' '.join(lines[-6:])}")
+        error = error or event.get("error")
+    if error:
+        raise SetupError(f"The sandbox image did not build: {error} {' '.join(lines[-7:])}")
 
 
 def _build_context() -> io.BytesIO:

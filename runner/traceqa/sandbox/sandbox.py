@@ -30,6 +30,10 @@ class Sandbox(Protocol):
     sandbox is likely to work.
     """
 
+    @property
+    def unenforced_limits(self) -> list[str]:
+        """The limits that it runs without, such as "memory". One that has not started has none."""
+
     def wait_until_ready(self) -> None:
         """Start the sandbox unless it runs, and return once it shows the files that were prepared."""
 

@@ -95,7 +95,7 @@ class TraceReplay:
 
 @dataclass(frozen=True)
 class ReplayContext:
-    """What --replay gives one analysis. It is the only writer of `proof` and `replay`, and changes no other field."""
+    """What --replay gives one analysis. It is the only writer of `proof` and `replay`, and changes no outcome."""
 
     brief: ReplayBrief
     summary: ReplaySummary | None = None  # An analysis of a whole task has none.
@@ -116,6 +116,8 @@ class ReplayContext:
     def add_proof(self, result: Result) -> None:
         """A proof that the result already has only says which steps to take away. Its rewards are looked up again."""
         result.replay = self.summary
+        if self.trace:
+            result.note_unenforced(self.trace.untouched.unenforced_limits)
         if not self.trace or result.outcome != "flagged":
             return
         asked = [tuple(result.proof.without)] if result.proof else []
