@@ -33,7 +33,7 @@ from traceqa.runs.executors.budget_account import BudgetAccount
 from traceqa.runs.executors.cluster_tasks import ClusterTaskRunner
 from traceqa.runs.executors.executor import TaskRunner
 from traceqa.runs.executors.packed_task import PackedTask
-from traceqa.runs.executors.remote_call import pickled_job, remote_call, result_of
+from traceqa.runs.executors.remote_call import JobPickler, remote_call, result_of
 from traceqa.store.store import Store
 
 _CONNECT_SECONDS = 10
@@ -76,6 +76,7 @@ class DaskExecutor:
         self._client = _connect(address, insecure)
         self._endpoints: dict[str, list[str]] = {}
         self._inboxes: dict[str, _Inbox] = {}  # By analysis id.
+        self._jobs = JobPickler()
         self._lock = threading.Lock()
         self._is_stopping = False
         try:
@@ -209,7 +210,7 @@ class DaskExecutor:
         return worker.WorkerTask(
             settings=self._worker_settings,
             analysis_id=attempt.folder.name,
-            job=pickled_job(attempt.job),
+            job=self._jobs.pickled(attempt.job),
             packed_workspace=worker.packed_bytes(attempt.job.workspace),
             finding=attempt.finding,
             has_budget=attempt.budget is not None,

@@ -5,10 +5,11 @@ import sys
 from collections.abc import Callable
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 import cloudpickle
 
+from traceqa.agents.agent import Agent
 from traceqa.agents.catalog import own_modules
 from traceqa.analysis.job import Job
 from traceqa.core.errors import SetupError
@@ -53,17 +54,34 @@ def result_of(reply: RemoteReply) -> Any:
     return pickle.loads(reply["result"])
 
 
-def pickled_job(job: Job) -> bytes:
-    """A user's agent travels by value, with the modules that lie beside its own."""
-    folders = {Path(module.__file__).parent for module in own_modules if module.__file__}
-    if folders:
-        for module in list(sys.modules.values()):
-            file = getattr(module, "__dict__", {}).get("__file__")  # Asking a lazy module directly would load it.
-            if file and Path(file).parent in folders:
-                cloudpickle.register_pickle_by_value(module)
-    # The job already holds the rendered prompt, and the planner has applied `applies`.
-    agent = replace(job.agent, prompt="In the job.", applies=None)
-    try:
-        return bytes(cloudpickle.dumps(replace(job, agent=agent)))
-    except (pickle.PicklingError, TypeError) as error:
-        raise SetupError(f"The agent {job.agent.name!r} cannot be sent to a worker: {error}.") from error
+class JobPickler:
+    """Pickles the jobs of one run. An agent costs far more than the rest of a job, so each is pickled only once."""
+
+    def __init__(self) -> None:
+        self._agents: dict[int, _PickledAgent] = {}  # By the id of the agent's object.
+
+    def pickled(self, job: Job) -> bytes:
+        if id(job.agent) not in self._agents:
+            self._agents[id(job.agent)] = _PickledAgent(job.agent)
+        return pickle.dumps(replace(job, agent=cast(Agent, self._agents[id(job.agent)])))
+
+
+class _PickledAgent:
+    """Unpickles as the agent. A user's agent travels by value, with the modules that lie beside its own."""
+
+    def __init__(self, agent: Agent) -> None:
+        self._agent = agent  # While it is held, no other object can have its id.
+        folders = {Path(module.__file__).parent for module in own_modules if module.__file__}
+        if folders:
+            for module in list(sys.modules.values()):
+                file = getattr(module, "__dict__", {}).get("__file__")  # Asking a lazy module directly would load it.
+                if file and Path(file).parent in folders:
+                    cloudpickle.register_pickle_by_value(module)
+        try:
+            # The job already holds the rendered prompt, and the planner has applied `applies`.
+            self._payload = cloudpickle.dumps(replace(agent, prompt="In the job.", applies=None))
+        except (pickle.PicklingError, TypeError) as error:
+            raise SetupError(f"The agent {agent.name!r} cannot be sent to a worker: {error}.") from error
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return pickle.loads, (self._payload,)
