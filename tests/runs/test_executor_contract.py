@@ -12,8 +12,9 @@ from tests.loopback.model import Model, at_once
 from tests.runs.cluster import Dask
 from tests.support import eventually, many, read
 from traceqa.agents.builtin import BUILTIN
-from traceqa.analysis.attempt import TRANSCRIPT_FILE, Attempt
+from traceqa.analysis.attempt import Attempt
 from traceqa.analysis.job import Job
+from traceqa.analysis.transcript import TRANSCRIPT_FILE
 from traceqa.core.errors import SetupError
 from traceqa.core.settings import load_settings
 from traceqa.models.budget import RunBudget

@@ -13,7 +13,7 @@ from traceqa.analysis.limits import Limits
 from traceqa.analysis.loop import investigate
 from traceqa.analysis.replay_tools import EndState, ReplayAccess, ReplayTools, Steps
 from traceqa.analysis.tools import Tools
-from traceqa.analysis.transcript import Transcript
+from traceqa.analysis.transcript import SECOND_TRANSCRIPT_FILE, TRANSCRIPT_FILE, Transcript
 from traceqa.analysis.verdicts import Verdicts
 from traceqa.core.errors import Inconclusive, ModelError, RunStopped, SandboxError, SetupError, TraceqaError
 from traceqa.core.result import JUDGED, Result
@@ -22,9 +22,6 @@ from traceqa.models.errors import NoImagesError
 from traceqa.models.metering import Meter
 from traceqa.models.model import Model, ModelRequest, ModelWrapper, Reply
 from traceqa.sandbox.sandbox import Sandbox, SandboxProvider
-
-TRANSCRIPT_FILE = "trajectory.json"
-SECOND_TRANSCRIPT_FILE = "verification.json"
 
 
 @dataclass(frozen=True)

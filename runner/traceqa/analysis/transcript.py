@@ -7,7 +7,7 @@ header, and each step has a line to itself.
 import json
 import os
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from datetime import UTC, datetime
 from pathlib import Path
@@ -15,10 +15,13 @@ from typing import Any
 
 from traceqa.analysis.job import Job
 from traceqa.core.jsonutil import decoded, dig, mapping, mappings
+from traceqa.core.records import Analysis
 from traceqa.core.result import Result, Usage
 from traceqa.core.version import __version__
 from traceqa.models.model import Reply, ToolCall, ToolDefinition, ToolResult
 
+TRANSCRIPT_FILE = "trajectory.json"
+SECOND_TRANSCRIPT_FILE = "verification.json"
 _END_OF_FILE = b"\n]}\n"
 
 
@@ -145,14 +148,41 @@ class RecordedTurn:
 
 def turns_in(path: Path) -> list[RecordedTurn]:
     """The analyst's turns so far. It reads line by line, so that only a step that is being written is missed."""
-    if not path.exists():
+    if not path.is_file():
         return []
     turns = []
     for line in path.read_bytes().split(b"\n")[1:]:
         step = mapping(decoded(line.decode(errors="replace").removesuffix(",")))
         if step.get("source") == "agent":
-            turns.append(_recorded_turn(step))
+            with suppress(KeyError, TypeError, ValueError):  # `transcript_losses` says that the file is damaged.
+                turns.append(_recorded_turn(step))
     return turns
+
+
+def transcript_losses(analysis: Analysis) -> list[str]:
+    """A sentence for each file of a finished analysis's transcripts that is missing or damaged."""
+    if not analysis.analysis_trace or analysis.state != "done":
+        return []
+    paths = [analysis.analysis_trace]
+    if analysis.verification and analysis.verification.turns:
+        paths.append(analysis.analysis_trace.with_name(SECOND_TRANSCRIPT_FILE))
+    problems = [_problem_with(path) for path in paths]
+    return [f"{problem} The verdict stands, and --force analyses the trace again." for problem in problems if problem]
+
+
+def _problem_with(path: Path) -> str | None:
+    if not path.is_file():
+        return f"The transcript {path} is missing."
+    try:
+        steps = json.loads(path.read_bytes())["steps"]
+        turns = [_recorded_turn(step) for step in steps if step["source"] == "agent"]
+        pictures = [path.with_name(call.image) for turn in turns for call in turn.calls if call.image]
+    except (OSError, KeyError, TypeError, ValueError):
+        return f"The transcript {path} is damaged."
+    for picture in pictures:
+        if not picture.is_file():
+            return f"The transcript's picture {picture} is missing."
+    return None
 
 
 def _recorded_turn(step: dict[str, Any]) -> RecordedTurn:

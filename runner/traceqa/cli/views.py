@@ -230,7 +230,8 @@ def print_analysis(analysis: Analysis, whole: bool) -> None:
         out.print("\nSecond opinion", style="bold")
         _print_result(analysis.verification)
     if analysis.analysis_trace:
-        from traceqa.analysis.attempt import SECOND_TRANSCRIPT_FILE  # It is slow to import, and only `show` needs it.
+        # It is slow to import, and only `show` needs it.
+        from traceqa.analysis.transcript import SECOND_TRANSCRIPT_FILE, transcript_losses
 
         seen = "" if analysis.coverage is None else f", shown {analysis.coverage:.0%} of the agent's actions"
         if analysis.cached:
@@ -244,6 +245,8 @@ def print_analysis(analysis: Analysis, whole: bool) -> None:
         if second.exists():
             out.print("\nThe second opinion's investigation", style="bold")
             _print_investigation(second, whole)
+        for loss in transcript_losses(analysis):
+            out.print(Text(f"\n{visible(loss)}", "yellow"), soft_wrap=True)
         out.print(f"\nIts own trace: {analysis.analysis_trace}", style="dim", soft_wrap=True)
 
 

@@ -65,6 +65,10 @@ class _Figure:
     loss: str | None = None  # Why the quote stands without its surroundings and its picture.
 
 
+def _bare_figure(evidence: Evidence, loss: str) -> _Figure:
+    return _Figure(evidence, Passage(before="", quote=evidence.quote, after=""), picture=None, loss=loss)
+
+
 class _FigureMaker:
     """Reads the evidence from the store. It stops embedding pictures once they add up to the limit."""
 
@@ -77,9 +81,15 @@ class _FigureMaker:
             return []
         try:
             files = self._store.workspace(analysis.workspace or "").files
-            return [_Figure(cited, passage(cited, files), self._picture(cited, files)) for cited in analysis.evidence]
+            return [self._figure(cited, files) for cited in analysis.evidence]
         except WorkspaceLost as error:
-            return [_Figure(cited, Passage("", cited.quote, ""), None, str(error)) for cited in analysis.evidence]
+            return [_bare_figure(cited, str(error)) for cited in analysis.evidence]
+
+    def _figure(self, evidence: Evidence, files: Contents) -> _Figure:
+        found = passage(evidence, files)
+        if not found:
+            return _bare_figure(evidence, f"The store's copy of {evidence.file} no longer holds it.")
+        return _Figure(evidence, found, self._picture(evidence, files))
 
     def _picture(self, evidence: Evidence, files: Contents) -> str | None:
         if self._picture_bytes >= _MAX_PICTURE_BYTES_IN_ALL:

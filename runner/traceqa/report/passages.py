@@ -21,17 +21,16 @@ class Passage(NamedTuple):
     after: str
 
 
-def passage(evidence: Evidence, files: Contents) -> Passage:
-    """If the quote cannot be found in the workspace, the passage holds the quote alone."""
-    quote_alone = Passage(before="", quote=evidence.quote, after="")
+def passage(evidence: Evidence, files: Contents) -> Passage | None:
+    """None if the file no longer holds the quote. What is said of a screenshot stands alone."""
     if not evidence.line:
-        return quote_alone
+        return Passage(before="", quote=evidence.quote, after="")
     lines = files.text(evidence.file).split("\n")
     index = evidence.line - 1
     text = "\n".join(lines[index:])
     span = find_quote(text, evidence.quote)
     if not span:
-        return quote_alone
+        return None
     start, end = span
     lines_above = lines[max(0, index - _LINES_AROUND) : index]
     before = "\n".join([*lines_above, text[:start]])

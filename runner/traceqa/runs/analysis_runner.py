@@ -8,8 +8,9 @@ from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
 
 from traceqa.agents.agent import Agent
-from traceqa.analysis.attempt import TRANSCRIPT_FILE, Attempt, FinishedAttempt
+from traceqa.analysis.attempt import Attempt, FinishedAttempt
 from traceqa.analysis.job import Job
+from traceqa.analysis.transcript import TRANSCRIPT_FILE
 from traceqa.core.errors import Inconclusive, TraceqaError
 from traceqa.core.logs import log
 from traceqa.core.records import Analysis

@@ -11,6 +11,7 @@ from traceqa.agents.agent import Agent
 from traceqa.agents.schema import with_bounds_in_words
 from traceqa.analysis.job import Job
 from traceqa.analysis.model_choice import falls_back_to_rules, model_for
+from traceqa.core.errors import WorkspaceLost
 from traceqa.core.records import AgentInfo, Analysis, Purpose, TraceRecord
 from traceqa.core.result import Result
 from traceqa.core.settings import Settings
@@ -191,7 +192,12 @@ class Planner:
             return False  # Someone who opens the store without a key only wants to read its verdicts.
         if not analysis.model or not analysis.workspace:
             return is_by_another_version(analysis, agent)
-        job = Job.of(agent, self._store.workspace(analysis.workspace), self._settings)
+        try:
+            workspace = self._store.workspace(analysis.workspace)
+            workspace.files.check()
+        except WorkspaceLost:
+            return True  # Planning it again prepares the workspace anew, and finds the verdict in the cache.
+        job = Job.of(agent, workspace, self._settings)
         self._lookup.carry_over(job, analysis)
         return self._lookup.is_outdated(job, analysis)
 

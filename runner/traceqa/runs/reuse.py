@@ -1,6 +1,8 @@
 """Finding a cached verdict that a job can use instead of asking a model."""
 
-from dataclasses import dataclass, replace
+from collections.abc import Iterator
+from dataclasses import dataclass, field, replace
+from itertools import count
 
 from pydantic import ValidationError
 
@@ -8,6 +10,8 @@ from traceqa.agents.agent import Agent
 from traceqa.agents.schema import parse_verdict
 from traceqa.analysis.job import Job, is_from_another_release
 from traceqa.analysis.malformed import malformed_finding
+from traceqa.analysis.transcript import transcript_losses
+from traceqa.core.logs import log
 from traceqa.core.records import Analysis, CachedVerdict
 from traceqa.core.result import Result, Usage
 from traceqa.runs.executors.executor import Executor
@@ -15,6 +19,7 @@ from traceqa.store.store import Store
 
 NOT_STARTED = Result(reason="unfinished", detail="This analysis was planned, but has not finished.")
 _CARRIED_OVER = " carried over in "
+_MOST_LOSSES_NAMED = 10
 
 
 @dataclass(frozen=True)
@@ -32,17 +37,20 @@ class VerdictLookup:
 
     store: Store
     executor: Executor
+    _losses_seen: Iterator[int] = field(default_factory=count, init=False)
 
     def reuse(self, job: Job, analysis: Analysis) -> Analysis | None:
         """The analysis with a cached result and its `reuse_key` filled in, or None if there is no such result."""
         keys = self._keys(job, analysis.run_id)
         verified = self._find(job, analysis, [*keys.with_second_opinion, *keys.carried_over])
         if verified:
+            self._warn_of_losses(verified)
             return verified
         reused = self._find(job, analysis, keys.plain)
         if not reused:
             return None
         reused.verification = None  # A second opinion under a plain key is one that was cut short.
+        self._warn_of_losses(reused)
         if keys.with_second_opinion and reused.outcome == "flagged":
             # The finding is reused, and only its second opinion is still to run.
             reused.state = "idle"
@@ -77,6 +85,15 @@ class VerdictLookup:
         """Keep a verdict for its own version. One with another flag has the same key, and may replace it."""
         if analysis.reuse_key and analysis.agent_version:
             self.store.cache.add(analysis, _reserved_key(analysis.reuse_key, analysis.agent_version))
+
+    def _warn_of_losses(self, reused: Analysis) -> None:
+        """Only a paid analysis could make a transcript again, so a lost one is named and its verdict is kept."""
+        for loss in transcript_losses(reused):
+            earlier_losses = next(self._losses_seen)
+            if earlier_losses < _MOST_LOSSES_NAMED:
+                log.warning(loss)
+            elif earlier_losses == _MOST_LOSSES_NAMED:
+                log.warning("More transcripts are missing or damaged. `traceqa show` says so for each analysis.")
 
     def _keys(self, job: Job, run_id: str) -> _CacheKeys:
         endpoints = self.executor.endpoints(job.model)

@@ -30,9 +30,11 @@ def pack_some(folder: StoreFolder, database: Database) -> None:
 def pack_until(deadline: float, folder: StoreFolder, database: Database) -> None:
     """The caller must have the store alone."""
     while time.monotonic() < deadline and (key := _next_key(database)) is not None:
-        with suppress(WorkspaceLost):  # A damaged folder stays as it is, and whatever reads it says so.
-            _pack(folder, key)
-        database.query("DELETE FROM unpacked_workspaces WHERE workspace = ?", key)
+        # The row goes first, so that no folder is touched in a store whose database cannot be written to.
+        with database.transaction():
+            database.query("DELETE FROM unpacked_workspaces WHERE workspace = ?", key)
+            with suppress(WorkspaceLost):  # A damaged folder stays as it is, and whatever reads it says so.
+                _pack(folder, key)
 
 
 def _next_key(database: Database) -> str | None:

@@ -8,8 +8,7 @@ from fastapi import APIRouter, HTTPException, Query
 from fastapi.responses import FileResponse, HTMLResponse, StreamingResponse
 
 from traceqa.agents.builtin import BUILTIN
-from traceqa.analysis.attempt import SECOND_TRANSCRIPT_FILE
-from traceqa.analysis.transcript import RecordedTurn, turns_in
+from traceqa.analysis.transcript import SECOND_TRANSCRIPT_FILE, RecordedTurn, transcript_losses, turns_in
 from traceqa.core.errors import SetupError
 from traceqa.core.records import Analysis, StoredRun
 from traceqa.insights.gate import Gate
@@ -121,7 +120,12 @@ def transcript(app: App, analysis_id: str) -> HTMLResponse:
     analysis = app.analysis(analysis_id)
     investigations = _investigations(app, analysis)
     return app.page(
-        "analysis", app.run(analysis.run_id), analysis=analysis, investigations=investigations, marked_text=marked_text
+        "analysis",
+        app.run(analysis.run_id),
+        analysis=analysis,
+        investigations=investigations,
+        losses=transcript_losses(analysis),
+        marked_text=marked_text,
     )
 
 

@@ -122,6 +122,12 @@ def load_unpacked(folder: Path) -> TraceWorkspace | GroupWorkspace:
         raise lost(folder, f"has {len(files):,} files instead of {workspace.file_count:,}")
     if sum(files.sizes.values()) != workspace.byte_count:
         raise lost(folder, "has a file whose size has changed")
+    try:
+        # These parse the files that everything else parses.
+        workspace.has_withheld_actions()
+        workspace.actions()
+    except (KeyError, TypeError, ValueError) as error:
+        raise lost(folder, "has a damaged file") from error
     return workspace
 
 
