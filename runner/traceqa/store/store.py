@@ -2,7 +2,7 @@
 
 import json
 from collections.abc import Iterator, Sequence
-from contextlib import AbstractContextManager, closing, contextmanager
+from contextlib import AbstractContextManager, ExitStack, closing, contextmanager
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
@@ -132,8 +132,11 @@ class Store(StoreFolder):
 
         They can be read until the block ends, and stay as they were when it began, whatever is written meanwhile.
         """
-        with closing(Database(self._database_file)) as database:
-            database.query("BEGIN")
+        with ExitStack() as connections:
+            database = self._database
+            if not database.is_copy:  # Nothing changes the copy through which a read-only store is read.
+                database = connections.enter_context(closing(Database(self._database_file)))
+                database.query("BEGIN")
             analyses = self._analysis_rows(database, *_results_condition(run.run_id, agents))
             traces = StoredRows(database, "traces", rows.trace_from_row, "run_id = ?", run.run_id)
             yield _with_reviews(run, analyses, traces, ReviewTable(database))
