@@ -160,16 +160,16 @@ def _passage(text: str) -> str:
     return f" {_words(text)} "
 
 
-def _times_shown(passages: Iterable[str], text: str) -> Counter[str]:
-    """How often the text shows each passage."""
+def _times_shown(times_wanted: Counter[str], text: str) -> Counter[str]:
+    """How often the text shows each passage. For one that is wanted only once, the search ends at the first."""
     words = f" {_words(_without_layout(text))} "
     vocabulary = set(words.split())
     times_shown: Counter[str] = Counter()
-    for passage in passages:
+    for passage, wanted in times_wanted.items():
         if not passage.strip():
             times_shown[passage] = 1  # It has no words that could have been missed.
         elif vocabulary.issuperset(passage.split()):  # This spares most searches on a very long trace.
-            times_shown[passage] = words.count(passage)
+            times_shown[passage] = words.count(passage) if wanted > 1 else int(passage in words)
     return times_shown
 
 

@@ -88,12 +88,23 @@ def redact_text(text: str, settings: Redaction) -> str:
     """
     if not settings.enabled:
         return text
+    return _with_hashed_placeholders(text, _decodings(text, settings), _patterns(settings))
 
+
+def redact_texts(texts: Sequence[str], settings: Redaction) -> list[str]:
+    """The same as `redact_text` for each, but the patterns that none of them can match are ruled out only once."""
+    if not settings.enabled:
+        return list(texts)
+    decodings = {text: _decodings(text, settings) for text in texts}
+    patterns = _possible_patterns(decodings, settings)
+    return [_with_hashed_placeholders(text, decodings[text], patterns) for text in texts]
+
+
+def _with_hashed_placeholders(text: str, decodings: Sequence[Decoding], patterns: Sequence[SecretPattern]) -> str:
     def placeholder(secret: _FoundSecret) -> str:
         return f"[REDACTED:{secret.kind}:{_hash(text[secret.start : secret.end])}]"
 
-    occurrences = _in_decodings(_decodings(text, settings), _patterns(settings))
-    return _replaced(text, _merged(occurrences), placeholder)
+    return _replaced(text, _merged(_in_decodings(decodings, patterns)), placeholder)
 
 
 def with_secrets_of(trace: Trace, settings: Redaction) -> Redaction:
@@ -137,16 +148,20 @@ def _find_all(
     texts: Mapping[str, Iterable[str]], decodings: Mapping[str, Sequence[Decoding]], settings: Redaction
 ) -> dict[tuple[str, str], list[_FoundSecret]]:
     """The secrets in each text that has any, by the text and the name that it stands under."""
-    whole = "\n".join(decoding.text for of_text in decodings.values() for decoding in of_text)
-    patterns = secrets.possible_in(whole, _patterns(settings))
+    patterns = _possible_patterns(decodings, settings)
     found = {}
     for text, names in texts.items():
-        in_text = list(_in_decodings(decodings[text], patterns)) if patterns else []
+        in_text = list(_in_decodings(decodings[text], patterns))
         for name in names:
             occurrences = [*in_text, *_under_name(name, text, patterns)] if name else in_text
             if occurrences:
                 found[text, name] = occurrences
     return found
+
+
+def _possible_patterns(decodings: Mapping[str, Sequence[Decoding]], settings: Redaction) -> list[SecretPattern]:
+    whole = "\n".join(decoding.text for of_text in decodings.values() for decoding in of_text)
+    return secrets.possible_in(whole, _patterns(settings))
 
 
 def _patterns_for_values(values: Iterable[str]) -> list[SecretPattern]:
@@ -181,6 +196,8 @@ def _decodings(text: str, settings: Redaction) -> list[Decoding]:
 
 
 def _in_decodings(decodings: Sequence[Decoding], patterns: Sequence[SecretPattern]) -> Iterator[_FoundSecret]:
+    if not patterns:
+        return
     for decoding in decodings:
         wanted = patterns
         if isinstance(decoding, _AsWritten):

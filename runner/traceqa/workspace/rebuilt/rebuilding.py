@@ -10,7 +10,7 @@ from traceqa.workspace.rebuilt.drafts import Draft, Drafts
 from traceqa.workspace.rebuilt.placing import Placer
 from traceqa.workspace.rebuilt.record import MOST_FILES, RebuiltFile
 from traceqa.workspace.rebuilt.submission import submitted_code
-from traceqa.workspace.redaction import redact_text
+from traceqa.workspace.redaction import redact_texts
 
 _MOST_CHARACTERS = 32 * 1024 * 1024
 _MOST_DOUBTS = 3
@@ -27,11 +27,11 @@ def rebuild_files(trace: Trace, redaction: Redaction | None = None) -> list[Rebu
     if not named or not trace.tool_calls:  # An agent that writes files with tools only quotes them in its reply.
         named += [(name, draft, True) for name, draft in submitted_code(trace).items()]
     named.sort(key=lambda item: (item[1].is_deleted, -item[1].steps[-1]))
+    named = named[:MOST_FILES]
 
-    placer = Placer()
     characters_left = _MOST_CHARACTERS
-    files = []
-    for path, draft, is_reply in named[:MOST_FILES]:
+    texts = []  # In threes: a file's path, its text and its doubts.
+    for path, draft, is_reply in named:
         text = draft.text[: min(LARGEST_FILE, characters_left)]
         doubts = _doubts(draft)
         if len(text) < len(draft.text):
@@ -40,13 +40,18 @@ def rebuild_files(trace: Trace, redaction: Redaction | None = None) -> list[Rebu
         if drafts.overloaded_at and not is_reply:
             doubts.append(f"from step {drafts.overloaded_at} on, there were too many edits to follow")
         characters_left -= len(text)
-        path = _cleaned(path, redaction)
+        texts += [path, text, "; ".join(doubts)]
+    texts = redact_texts([visible(text) for text in texts], redaction)
+
+    placer = Placer()
+    files = []
+    for (_, draft, is_reply), path, text, doubt in zip(named, texts[0::3], texts[1::3], texts[2::3], strict=True):
         file = RebuiltFile(
             path=placer.place(f"{path}.partial" if draft.is_partial else path),
             original_path=None if is_reply else path,
             steps=tuple(draft.steps),
-            text=_cleaned(text, redaction),
-            doubt=_cleaned("; ".join(doubts), redaction) or None,
+            text=text,
+            doubt=doubt or None,
         )
         files.append(file)
     return files
@@ -73,7 +78,3 @@ def _doubts(draft: Draft) -> list[str]:
     if len(doubts) > _MOST_DOUBTS:
         return [*doubts[: _MOST_DOUBTS - 1], doubts[-1]]
     return doubts
-
-
-def _cleaned(text: str, redaction: Redaction) -> str:
-    return redact_text(visible(text), redaction)
