@@ -20,7 +20,7 @@ def test_no_control_character_reaches_a_csv(cli):
     text = "a\x1b[2J\x00\x07\x9b\rb"
     analysis = result("flagged", trace=text, task=text, reasoning=text, quotes=[text])
     stored([analysis.model_copy(update={"detail": text, "evaluated_model": text, "metadata": {text: text}})])
-    for command in (["results"], ["trend", "run", "", "model"]):
+    for command in (["results"], ["results", "--by", "evaluated_model"]):
         assert cli(*command, "--format", "csv").out.replace("\r\n", "").replace("\n", "").isprintable()
 
 
