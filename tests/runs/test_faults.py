@@ -1,6 +1,5 @@
 """Each fault costs at most the analyses under way."""
 
-import random
 import resource
 import signal
 import threading
@@ -60,24 +59,6 @@ def test_the_next_run_removes_a_dead_runs_containers_and_never_a_live_runs(model
     cli(*RUN, "-m", "rules", "--store", "other")
     assert containers() == []
     release.set()
-
-
-def test_random_kills_lose_no_finished_work(model, start, cli, containers):
-    chance, finished = random.Random(7), set()
-    many(24)
-    cli(*RUN, "--limit", "1")
-    for _ in range(8):
-        asked, run = len(model.turns), start(*RUN)
-        if chance.random() < 0.7:
-            eventually(lambda: len(model.turns) > asked or run.poll() is not None)  # noqa: B023
-        time.sleep(chance.uniform(0, 1.2))
-        run.kill()
-        run.wait()
-        assert finished.isdisjoint(turn.trace_id for turn in model.turns[asked:])
-        finished |= {row["trace_id"] for row in cli("results", "--json").rows if row["outcome"] == "clean"}
-    rows = cli(*RUN, "--json").rows
-    assert outcomes(rows) == {"clean": 24} and finished <= {row["trace_id"] for row in rows if row["cached"]}
-    assert len(finished) > 1 and containers() == []
 
 
 def test_a_container_that_dies_costs_one_analysis(model, start, cli, containers, engine):

@@ -1,5 +1,6 @@
 """Commands about traceqa's own set-up."""
 
+from dataclasses import replace
 from typing import TYPE_CHECKING, Annotated
 
 from typer import Context, Exit, Option
@@ -72,10 +73,18 @@ def prune(
     from traceqa.cli.output import print_json
     from traceqa.store.store import Store
 
-    with Store(o.settings_from(context).store) as opened:
+    settings = o.settings_from(context)
+    with Store(settings.store) as opened:
         pruned = opened.prune(keep, older_than, dry_run)
+        if pruned.task_images and not dry_run:
+            from traceqa.runs.task_images import remove_task_images
+
+            pruned = replace(pruned, task_images=remove_task_images(opened, pruned.task_images, settings))
     if json:
         print_json(vars(pruned))
     else:
         verb = "Would delete" if dry_run else "Deleted"
         print(f"{verb} {count(len(pruned.runs), 'run')} and {pruned.freed_bytes / 1e6:,.1f} MB of files.")
+        if pruned.task_records or pruned.task_images:
+            images = count(len(pruned.task_images), "task image")
+            print(f"{verb} {pruned.task_records:,} unused checks and replays, and {images}.")

@@ -81,7 +81,8 @@ class _Findings:
         self._indexes: dict[str, GlobIndex] = {}
         self._sharing_an_id: dict[str, dict[str, str | None]] = defaultdict(dict)
         self._by_trace: dict[str | None, list[Analysis]] = defaultdict(list)
-        self._by_task: dict[str | None, list[Analysis]] = defaultdict(list)
+        # By agent, task and kind. Each finding is also under the kind None, for the waivers that name no kind.
+        self._by_task: dict[tuple[str, str | None, str | None], list[Analysis]] = defaultdict(list)
         self._with_wildcards: set[tuple[str, str]] = set()  # Each key and value of a result that looks like a glob.
         for analysis in run.analyses:
             if analysis.outcome == "flagged":
@@ -94,7 +95,8 @@ class _Findings:
                 self._sharing_an_id[_without_suffix(analysis.trace_id)][analysis.trace_id] = analysis.task_id
             if analysis.is_finding:
                 self._by_trace[analysis.trace_id].append(analysis)
-                self._by_task[analysis.task_id].append(analysis)
+                for kind in {analysis.kind, None}:
+                    self._by_task[analysis.agent, analysis.task_id, kind].append(analysis)
 
     def glob_keys(self, waiver: Waiver) -> list[str]:
         """The waiver's keys that hold a glob. A value that the run has, wildcards and all, means only itself."""
@@ -118,7 +120,7 @@ class _Findings:
         if waiver.trace_id:
             candidates = self._by_trace.get(_id_in_this_run(waiver, self._tasks_by_trace(waiver.trace_id)), [])
         else:
-            candidates = self._by_task.get(waiver.task_id, [])
+            candidates = self._by_task.get((waiver.agent, waiver.task_id, waiver.kind), [])
         return [finding for finding in candidates if _covers(waiver, finding)]
 
     def matching(self, waiver: Waiver, glob_keys: Sequence[str]) -> int:

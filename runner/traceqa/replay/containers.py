@@ -78,6 +78,9 @@ class TaskContainers:
         images = [self._image_of(task, environment).key for environment in environments]
         return digest(_GRADING_VERSION, task.content_key, str(self.options.network), self.settings.score or "", *images)
 
+    def images_built_for(self, task: Task) -> set[str]:
+        return self._images.built_for(task)
+
     def start(self, task: Task, timeouts: Timeouts | None = None) -> AbstractContextManager[TaskContainer]:
         """A fresh container as the agent would find it, which lasts for the `with` block. Raises CannotRun."""
         task.require_runnable()

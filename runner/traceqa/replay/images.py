@@ -55,6 +55,11 @@ class TaskImages:
         self._stop = stop
         self._outcomes: dict[tuple[str, str, str | None], TaskImage | CannotRun] = {}
         self._locks: defaultdict[object, threading.Lock] = defaultdict(threading.Lock)
+        self._built_names: defaultdict[Path, set[str]] = defaultdict(set)  # By the folder of each task.
+
+    def built_for(self, task: Task) -> set[str]:
+        """The names of the images of our own that the task has needed so far."""
+        return self._built_names[task.folder].copy()
 
     def image_of(self, task: Task, environment: Environment) -> TaskImage:
         key = (task.content_key, environment.folder.name, environment.docker_image)
@@ -88,7 +93,9 @@ class TaskImages:
         key = digest(text, task_files.content_key(entries, environment.folder), str(build.network))
         with self._locks[key]:
             tag = _existing_tag(api, key) or self._build(task, build, key)
-        found = _record(api, f"{_REPOSITORY}:{tag}")
+        name = f"{_REPOSITORY}:{tag}"
+        self._built_names[task.folder].add(name)
+        found = _record(api, name)
         hindrance = None
         if tag.endswith(_OFFLINE):
             hindrance = hindrances.no_network("The image's build", None)
@@ -159,6 +166,10 @@ class TaskImages:
         log.info(f"Pulling {name}.")
         with self._engine.connect() as api:
             return run_pull(api, name, self._stop)
+
+
+def is_task_image(name: str) -> bool:
+    return re.fullmatch(f"{_REPOSITORY}:[0-9a-f]+({_OFFLINE})?", name) is not None
 
 
 def _is_image_name(name: str) -> bool:

@@ -9,11 +9,11 @@ from pathlib import Path
 from traceqa.core.errors import SetupError
 from traceqa.core.records import RunInfo, StoredRun, TraceRecord
 from traceqa.core.settings import Settings
+from traceqa.core.store_location import STORE_MARKER
 from traceqa.core.trace import Trace
 from traceqa.insights.compare import RunComparison, compare_sides
 from traceqa.insights.compare_side import Side
 from traceqa.sources.services import is_service
-from traceqa.sources.walk import STORE_MARKER
 from traceqa.store.store import Store
 
 # The settings that say how a source is read, each with its flag.

@@ -55,11 +55,10 @@ class ReplayBatch:
             Store(self._settings.store, create=True) as store,
             closing(iter(self.scan)) as traces,
         ):
-            replayer = Replayer(containers, store.replays)
             pool = ThreadPoolExecutor(jobs, "replay")
             try:
                 for trace in traces:
-                    pending.append(pool.submit(self._replay, replayer, trace))
+                    pending.append(pool.submit(self._replay, containers, store, trace))
                     while pending and (pending[0].done() or len(pending) >= jobs * _READ_AHEAD):
                         yield pending.popleft().result()
                 while pending:
@@ -68,14 +67,16 @@ class ReplayBatch:
                 containers.stop.set()
                 pool.shutdown(cancel_futures=True)
 
-    def _replay(self, replayer: Replayer, trace: Trace) -> Replay:
+    def _replay(self, containers: TaskContainers, store: Store, trace: Trace) -> Replay:
         if not trace.was_read:
             return self._error(trace, trace.error or f"The trace is {trace.status}.")
         try:
             task = self._tasks.task_of(trace)
         except NoSuchTask as error:
             return self._error(trace, str(error))
-        return replayer.replay(plan_replay(trace), task, self._without)
+        replay = Replayer(containers, store.replays).replay(plan_replay(trace), task, self._without)
+        store.replays.note_images(containers.images_built_for(task))
+        return replay
 
     def _error(self, trace: Trace, why: str) -> Replay:
         return Replay(

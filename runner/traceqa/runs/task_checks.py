@@ -62,6 +62,7 @@ def stored_check(
     """The task's check, which is also saved as the latest under the task's name."""
     check = cached_check(store.replays, containers, task, quick=quick, force=force, task_id=task_id)
     store.task_checks.save(check)
+    store.replays.note_images(containers.images_built_for(task))
     return check
 
 

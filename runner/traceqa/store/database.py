@@ -27,12 +27,21 @@ class Database:
         self._path = path
         self._lock = threading.RLock()
         self.is_copy = False
-        self.open()
+        self._open()
 
-    def open(self) -> None:
-        """Connect to the file. After `close`, this tries again to open it for writing."""
+    @property
+    def is_read_only(self) -> bool:
+        """Whether it is permissions or the mount, and not a lack of room, that forbid writing."""
+        return self._path.exists() and not all(os.access(path, os.W_OK) for path in (self._path, self._path.parent))
+
+    def reopen(self) -> None:
+        """Try again to open the file for writing, as after room was made."""
+        self.close()
+        self._open()
+
+    def _open(self) -> None:
         try:
-            self.is_copy = _is_read_only(self._path)
+            self.is_copy = self.is_read_only
             if not self.is_copy:
                 self._open_for_writing()
             if self.is_copy:
@@ -50,7 +59,7 @@ class Database:
                     self._migrate_file()
                 on_failure.pop_all()
         except (sqlite3.Error, RunStopped) as error:
-            if not _is_failed_write(error) or not self._path.exists():
+            if not is_failed_write(error) or not self._path.exists():
                 raise
             self.is_copy = True
 
@@ -70,7 +79,7 @@ class Database:
             raise self._not_writable()
 
     def _not_writable(self) -> SetupError:
-        if _is_read_only(self._path):
+        if self.is_read_only:
             remedy = "it is read-only. Copy it to a folder of your own, and name that with --store"
         else:
             remedy = "its disk seems to be full. Make room, for example with `traceqa prune`"
@@ -114,7 +123,7 @@ class Database:
             try:
                 return self._connection.execute(sql, named_values or values).fetchall()
             except sqlite3.DatabaseError as error:
-                if self.is_copy and _is_failed_write(error):
+                if self.is_copy and is_failed_write(error):
                     raise self._not_writable() from error
                 raise RunStopped(f"The store at {self._path.parent} failed: {error}. Is the disk full?") from error
 
@@ -155,7 +164,7 @@ class Database:
                     write()
                 return
             except RunStopped as error:
-                if not _is_failed_write(error):
+                if not is_failed_write(error):
                     raise
             self.close()
             self.is_copy = True
@@ -172,11 +181,7 @@ def _connect(path: Path | str) -> sqlite3.Connection:
     return connection
 
 
-def _is_read_only(path: Path) -> bool:
-    return path.exists() and not (os.access(path, os.W_OK) and os.access(path.parent, os.W_OK))
-
-
-def _is_failed_write(error: BaseException) -> bool:
+def is_failed_write(error: BaseException) -> bool:
     cause = error.__cause__ or error
     extended_code: int = getattr(cause, "sqlite_errorcode", 0)
     return extended_code & 0xFF in _CANNOT_WRITE

@@ -6,8 +6,8 @@ from contextlib import contextmanager
 from pathlib import Path
 
 from traceqa.core.errors import SetupError, WorkspaceLost
+from traceqa.core.store_location import STORE_MARKER
 from traceqa.core.text import folder_name
-from traceqa.sources.walk import STORE_MARKER
 from traceqa.workspace.packing import remove_scratch, replacing
 from traceqa.workspace.stored import TraceWorkspace, load_packed, load_unpacked
 from traceqa.workspace.workspace import Workspace
@@ -18,6 +18,7 @@ _GITIGNORE = """\
 /traceqa.lock
 /traceqa.setup
 /*.live
+/*.started
 /workspaces/
 /analyses/
 """

@@ -2,6 +2,7 @@
 
 import json
 import time
+from collections.abc import Iterable
 from datetime import UTC, datetime
 from typing import TypeVar
 
@@ -11,10 +12,14 @@ from traceqa.core.task_check import DatedTaskCheck, TaskCheck
 from traceqa.store.database import Database
 
 _Record = TypeVar("_Record", bound=BaseModel)
+IMAGE_PREFIX = "image "  # Starts the key of a row that only says when a task's image was last used.
 
 
 class ReplayCache:
-    """Records by a key that covers their kind and everything that decides them. They belong to no run."""
+    """Records by a key that covers their kind and everything that decides them. They belong to no run.
+
+    `saved` is the time of a record's last use, which decides when it is pruned.
+    """
 
     def __init__(self, database: Database) -> None:
         self._database = database
@@ -27,7 +32,16 @@ class ReplayCache:
         found = self._database.column("SELECT record FROM cached_replays WHERE cache_key = ?", key)
         if not found:
             return None
+        self._database.query("UPDATE cached_replays SET saved = ? WHERE cache_key = ?", time.time(), key)
         return kind.model_validate_json(found[0])
+
+    def note_images(self, names: Iterable[str]) -> None:
+        for name in names:
+            row = {"cache_key": IMAGE_PREFIX + name, "saved": time.time(), "record": "{}"}
+            self._database.upsert("cached_replays", "cache_key", row)
+
+    def forget_image(self, name: str) -> None:
+        self._database.query("DELETE FROM cached_replays WHERE cache_key = ?", IMAGE_PREFIX + name)
 
 
 class TaskCheckTable:
