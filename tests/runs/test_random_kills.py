@@ -90,13 +90,12 @@ def test_random_kills_lose_nothing_and_leave_nothing(model, start, cli, containe
         "start": (lambda: count("*.started"), 0.1),
         "new schema": (lambda: count("traceqa.sqlite-wal"), 0.01),
         "packing": (lambda: count("workspaces/*.packed"), 0.01),
-        "preparing": (lambda: len(processes()) > 1 or len(model.turns) > asked, 0.7),
-        "replay": (lambda: task_containers_running(engine, tmp_path), 1),
-        "request": (lambda: len(model.turns) > asked, 1),
-        "sandbox": (lambda: count("workspaces/.scratch/*/files"), 0.5),
+        "preparing": (lambda: len(processes()) > 1 or len(model.turns) > asked, 0.5),
+        "replay": (lambda: task_containers_running(engine, tmp_path), 0.5),
+        "request": (lambda: len(model.turns) > asked + 8, 0.2),
+        "sandbox": (lambda: count("workspaces/.scratch/*/files"), 0.3),
     }
-    late = list(moments)[-3:]
-    order = [*list(moments)[:-3], *chance.sample(late, 3), *chance.choices(late, k=1)]
+    order = [*moments, chance.choice(["request", "sandbox"])]
     finished = {}
     for name in order:
         moment, most_seconds = moments[name]
@@ -116,7 +115,7 @@ def test_random_kills_lose_nothing_and_leave_nothing(model, start, cli, containe
         assert gate.rows[0]["run"]["run_id"] not in released_runs, name
         assert gate.code == 3 or (gate.code == 0 and len(judged) == TRIALS + TRACES), name
         finished |= judged
-        print(name, run.returncode, len(rows), len(judged), count("workspaces/*/files"))
+        print(f"{name}: exit {run.returncode}, {len(judged)} of {len(rows)} judged")
 
     asked = len(model.turns)
     resumed = verdicts(cli(*RUN, "--json").rows)

@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pytest
 
-from tests.replay.support import write_task
+from tests.replay.support import write_task, write_trial
 from tests.store.disks import fill, read_only, small_disk
 from tests.support import conversation, write
 from traceqa.core.task_check import TaskCheck
@@ -66,7 +66,8 @@ def test_checks_and_replays_go_once_nothing_has_used_them_for_a_month(cli, model
 
 def test_so_do_the_images_that_this_store_used(cli, engine, tmp_path, monkeypatch):
     write_task("tasks/answer", dockerfile=f"ENV MARKER={tmp_path}", solution=None)
-    cli("check-tasks", "tasks", code=None)
+    write_trial("trial", "answer", "echo 42 > /app/answer.txt")
+    cli("replay", "trial", "--tasks", "tasks")
     assert cli("prune", "--json").rows[0]["task_images"] == []
     age_by_days(40)
     (name,) = cli("prune", "--dry-run", "--json").rows[0]["task_images"]

@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from traceqa.agents.catalog import catalog
 from traceqa.core.errors import TraceqaError
 from traceqa.core.settings import Settings
+from traceqa.core.store_location import STORE_MARKER
 from traceqa.core.text import count
 from traceqa.core.trace import Step, Trace
 from traceqa.insights.gate import Gate
@@ -17,7 +18,6 @@ from traceqa.sandbox.engine import Engine
 from traceqa.sandbox.image import image_tag
 from traceqa.sandbox.lockdown import Diagnostic, inspect_lockdown
 from traceqa.sandbox.terminal import scratch_sandbox
-from traceqa.sources.walk import STORE_MARKER
 from traceqa.store.store import Store
 
 

@@ -10,7 +10,7 @@ from pathlib import Path
 
 from traceqa.core.errors import UnreadableError
 from traceqa.core.settings import Settings
-from traceqa.core.store_location import STORE_MARKER as STORE_MARKER
+from traceqa.core.store_location import STORE_MARKER
 from traceqa.core.trace import Trace
 from traceqa.sources import archives, indexes, parquet, triage
 from traceqa.sources.columns import check_named_columns, is_from_a_table
