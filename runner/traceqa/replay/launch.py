@@ -87,6 +87,7 @@ def _create_and_start(engine: Engine, api: docker.APIClient, launch: Launch) -> 
         environment=variables,
         labels=owner.labels(launch.run_id, launch.lifetime_seconds),
         host_config=_host_config(engine, api, launch),
+        stop_signal=owner.STOP_SIGNAL,
         healthcheck={"Test": ["NONE"]},  # It is run once, before the first command.
         use_config_proxy=False,  # The proxies in the user's Docker config may hold passwords.
     )

@@ -53,6 +53,7 @@ def start_container(engine: Engine, api: docker.APIClient, spec: ContainerSpec) 
         user=TIMER_USER,
         labels=owner.labels(spec.run_id, spec.lifetime_seconds),
         host_config=host_config,
+        stop_signal=owner.STOP_SIGNAL,
         network_disabled=True,  # It still gets a network namespace of its own, and starts in half the time.
         use_config_proxy=False,  # The proxies in the user's Docker config may hold passwords.
     )

@@ -17,6 +17,7 @@ from pathlib import Path
 import docker
 from docker.errors import APIError
 
+STOP_SIGNAL = "SIGKILL"  # To remove a container, Podman would send SIGTERM and wait ten seconds.
 _RUN_LABEL = "traceqa.run"
 _OWNER_LABEL = "traceqa.owner"
 _EXPIRES_LABEL = "traceqa.expires"
