@@ -293,4 +293,5 @@ def load_settings(**flags: Any) -> Settings:
     except (SettingsError, UnicodeError) as error:
         raise SetupError(f"Cannot read the environment or .env: {error}.") from None
     # A worker must not read its own machine's files, so the values are copied to the plain class.
-    return Settings.model_construct(layered.model_fields_set, **(dict(layered) | keys))
+    values: dict[str, Any] = {**dict(layered), **keys}
+    return Settings.model_construct(layered.model_fields_set, **values)

@@ -7,7 +7,8 @@ from typing import Annotated, Any, Self, TypeVar
 from pydantic import AfterValidator, Field, ValidationError, ValidationInfo, model_validator
 
 from traceqa.core.errors import SetupError, explain
-from traceqa.core.settings import PROJECT_FILE, Settings, Table, read_toml
+from traceqa.core.settings import Settings, Table, read_toml
+from traceqa.core.store_location import PROJECT_FILE
 
 T = TypeVar("T", bound=Table)
 Share = Annotated[float, Field(ge=0, le=1, strict=True)]

@@ -41,7 +41,7 @@ class ServiceVariables(BaseSettings):
 
     @classmethod
     def _variables_of(cls, fields: Collection[str]) -> list[str]:
-        variables = []
+        variables: list[object] = []
         for name, field in cls.model_fields.items():
             if name in fields:
                 alias = field.validation_alias
