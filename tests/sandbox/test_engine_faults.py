@@ -18,7 +18,7 @@ from traceqa.sandbox.delivery import mounted
 from traceqa.sandbox.docker_sandbox import DockerSandbox
 from traceqa.sandbox.engine import Engine
 from traceqa.sandbox.image import ensure_base
-from traceqa.sandbox.limits import Limits, not_enforced, shown_inside
+from traceqa.sandbox.limits import ContainerLimits, not_enforced, shown_inside
 from traceqa.workspace.contents import MemoryContents
 from traceqa.workspace.prepare import workspace_of
 
@@ -88,7 +88,7 @@ def test_limits_are_read_from_the_files_of_cgroup_v2(changes, missing):
     files = {"memory.max": "536870912\n", "memory.swap.max": "0\n", "cpu.max": "100000 100000\n", "pids.max": "128\n"}
     files |= {"meminfo": "MemTotal: 9 kB\nSwapTotal:  1024 kB\n"} | changes
     shown = shown_inside(lambda path: files.get(path.removeprefix("/sys/fs/cgroup/").removeprefix("/proc/"), ""))
-    assert not_enforced(shown, Limits(512, 1, 128)) == missing
+    assert not_enforced(shown, ContainerLimits(512, 1, 128)) == missing
 
 
 def write_docker_config(monkeypatch, **config):

@@ -11,7 +11,7 @@ from traceqa.replay.errors import CannotRun
 from traceqa.replay.task_config import EnvironmentTable, variables_of
 from traceqa.sandbox import owner
 from traceqa.sandbox.engine import Engine, added_proxy
-from traceqa.sandbox.limits import Limits
+from traceqa.sandbox.limits import ContainerLimits
 
 SCRATCH = "/dev/traceqa"  # Holds the output of commands. It is small, so it bounds them.
 SCRATCH_MB = 32
@@ -60,10 +60,10 @@ def memory_mb(engine: Engine, table: EnvironmentTable) -> int:
     return max(_LEAST_MEMORY_MB, min(table.memory_mb or most, most))
 
 
-def limits_of(engine: Engine, table: EnvironmentTable) -> Limits:
+def limits_of(engine: Engine, table: EnvironmentTable) -> ContainerLimits:
     most_cpus = min(_MOST_CPUS, engine.info.get("NCPU") or 1)
     cpus = max(0.1, min(table.cpus or most_cpus, most_cpus))
-    return Limits(memory_mb(engine, table), cpus, MAX_PROCESSES)
+    return ContainerLimits(memory_mb(engine, table), cpus, MAX_PROCESSES)
 
 
 def start_task_container(engine: Engine, api: docker.APIClient, launch: Launch) -> None:

@@ -15,7 +15,7 @@ from traceqa.core.settings import Settings
 from traceqa.core.text import one_line
 from traceqa.sandbox import image, owner
 from traceqa.sandbox.client import EngineAddress
-from traceqa.sandbox.limits import Limits, LimitSupport
+from traceqa.sandbox.limits import ContainerLimits, LimitSupport
 from traceqa.sandbox.ssh import SshError
 
 # Time-outs arrive as errors of `requests`, which are OSErrors.
@@ -79,7 +79,7 @@ class Engine:
             ) from error
         self.is_podman = any("Podman" in component.get("Name", "") for component in components)
         cpus = min(self.limits.cpus, self.info.get("NCPU") or 1)  # An engine refuses more CPUs than it has.
-        self.sandbox_limits = Limits(self.limits.memory_mb, cpus, self.limits.pids)
+        self.sandbox_limits = ContainerLimits(self.limits.memory_mb, cpus, self.limits.pids)
 
     @property
     def description(self) -> str:

@@ -29,7 +29,7 @@ ReadFile = Callable[[str], str]  # Gives the text of a file in a container, or "
 
 
 @dataclass(frozen=True)
-class Limits:
+class ContainerLimits:
     """The most that one container may use."""
 
     memory_mb: int
@@ -52,7 +52,7 @@ class Limits:
 
 
 # Every engine that has limits accepts these, so a refusal of the user's own figures is never taken for a lack.
-_TRIAL_LIMITS = Limits(memory_mb=256, cpus=0.5, pids=128)
+_TRIAL_LIMITS = ContainerLimits(memory_mb=256, cpus=0.5, pids=128)
 
 
 def shown_inside(read: ReadFile) -> dict[str, str]:
@@ -72,7 +72,7 @@ def shown_inside(read: ReadFile) -> dict[str, str]:
     return shown
 
 
-def not_enforced(shown: dict[str, str], asked: Limits) -> list[str]:
+def not_enforced(shown: dict[str, str], asked: ContainerLimits) -> list[str]:
     quota, _, period = shown[CPU].partition(" ")
     holds = {
         MEMORY: _is_within(shown[MEMORY], asked.memory_mb * 2**20),

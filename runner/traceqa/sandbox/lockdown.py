@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from traceqa.core.mount import MOUNT
 from traceqa.core.settings import SandboxSettings
-from traceqa.sandbox.limits import CPU, MEMORY, PROCESSES, SWAP, Limits, not_enforced, shown_inside
+from traceqa.sandbox.limits import CPU, MEMORY, PROCESSES, SWAP, ContainerLimits, not_enforced, shown_inside
 from traceqa.sandbox.sandbox import OUTPUT_BYTES, Sandbox
 
 _TOOLS = ("bash", "rg", "jq", "python3", "sort")
@@ -42,10 +42,10 @@ def inspect_lockdown(sandbox: Sandbox, limits: SandboxSettings) -> Iterator[Diag
         words = sandbox.run("bash", "-c", probe.command).text.split()
         output = " ".join(words)
         yield Diagnostic(probe.name, probe.accepts(output), output or "nothing to read")
-    yield from _inspect_limits(sandbox, Limits(limits.memory_mb, limits.cpus, limits.pids))
+    yield from _inspect_limits(sandbox, ContainerLimits(limits.memory_mb, limits.cpus, limits.pids))
 
 
-def _inspect_limits(sandbox: Sandbox, asked: Limits) -> Iterator[Diagnostic]:
+def _inspect_limits(sandbox: Sandbox, asked: ContainerLimits) -> Iterator[Diagnostic]:
     def read(path: str) -> str:
         result = sandbox.read_bytes(path, OUTPUT_BYTES)
         return result.text if result.exit_code == 0 else ""
