@@ -56,6 +56,14 @@ class _Span(NamedTuple):
     lines_before: NonNegativeInt  # The line feeds in the stream up to here, by which a line's block is found.
 
 
+class _Version(NamedTuple):
+    """Changes when a packed file does."""
+
+    inode: int
+    size: int
+    changed_ns: int
+
+
 class _Index(BaseModel):
     """What a packed file holds. The stream starts with the record."""
 
@@ -134,7 +142,8 @@ class PackedContents(Contents):
 
     def __init__(self, path: Path) -> None:
         self.path = path
-        self._index, self._version = _read_index(path)
+        self._version = _version_of(path)
+        self._index = _cached_index(path, self._version)
         self._sizes = {name: span.size for name, span in self._index.files.items()}
 
     @property
@@ -206,11 +215,17 @@ def _reading(path: Path) -> Iterator[BinaryIO]:
         raise lost(path, "is damaged") from error
 
 
-def _read_index(path: Path) -> tuple[_Index, tuple[int, int]]:
-    """The index, and a value that changes when the packed file does."""
+def _version_of(path: Path) -> _Version:
     with _reading(path) as file:
         status = os.fstat(file.fileno())
-        index_end = status.st_size - _FOOTER.size
+    return _Version(status.st_ino, status.st_size, status.st_ctime_ns)
+
+
+@lru_cache(8)
+def _cached_index(path: Path, version: _Version) -> _Index:
+    """A workspace is opened several times in a row, as for each picture on a page."""
+    with _reading(path) as file:
+        index_end = version.size - _FOOTER.size
         if index_end < 0:
             raise ValueError("It has no footer.")
         file.seek(index_end)
@@ -220,7 +235,7 @@ def _read_index(path: Path) -> tuple[_Index, tuple[int, int]]:
         file.seek(index_end - index_size)
         index = _Index.model_validate_json(_decompressed(file.read(index_size), _MOST_INDEX_BYTES))
         _check_index(index, blocks_end=index_end - index_size)
-        return index, (status.st_ino, status.st_ctime_ns)
+        return index
 
 
 def _check_index(index: _Index, blocks_end: int) -> None:
@@ -242,7 +257,7 @@ def _read_block(path: Path, block: _Span) -> bytes:
 
 
 @lru_cache(8)
-def _cached_block(path: Path, block: _Span, version: tuple[int, int]) -> bytes:
+def _cached_block(path: Path, block: _Span, version: _Version) -> bytes:
     """Most reads are of a small file beside the last one. One cache serves all workspaces, so memory stays flat."""
     return _escaped_again(_read_block(path, block))[:_BLOCK_BYTES]
 
