@@ -12,6 +12,8 @@ from tests.insights.support import result, stored
 from tests.replay.support import write_task, write_trial
 from tests.replay.test_replay_command import task_containers_running
 from tests.support import COMMAND, conversation, eventually, write
+from traceqa.core.trace import Trace
+from traceqa.store.store import Store
 
 ASCII_LOCALE = {"LC_ALL": "C", "PYTHONCOERCECLOCALE": "0", "PYTHONUTF8": "0"}
 
@@ -20,7 +22,9 @@ def test_no_control_character_reaches_a_csv(cli):
     text = "a\x1b[2J\x00\x07\x9b\rb"
     analysis = result("flagged", trace=text, task=text, reasoning=text, quotes=[text])
     stored([analysis.model_copy(update={"detail": text, "evaluated_model": text, "metadata": {text: text}})])
-    for command in (["results"], ["results", "--by", "evaluated_model"]):
+    with Store(Path(".traceqa")) as store:
+        store.save_trace("run", Trace(text, "chat"), workspace=None, metadata={"checkpoint": text})
+    for command in (["results"], ["results", "--by", "checkpoint"]):
         assert cli(*command, "--format", "csv").out.replace("\r\n", "").replace("\n", "").isprintable()
 
 

@@ -3,7 +3,7 @@
 import os
 import signal
 import threading
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
 STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM)
@@ -32,7 +32,7 @@ def stopping_cleanly() -> Iterator[None]:
                 os.dup2(os.open(os.devnull, os.O_WRONLY), descriptor)
         os.kill(os.getpid(), signal.SIGTERM)
 
-    handlers = {signal.SIGTERM: signal.default_int_handler, signal.SIGHUP: hang_up}
+    handlers: dict[int, Callable[..., None]] = {signal.SIGTERM: signal.default_int_handler, signal.SIGHUP: hang_up}
     replaced = []
     if threading.current_thread() is threading.main_thread():
         replaced = [number for number in handlers if signal.getsignal(number) == signal.SIG_DFL]
