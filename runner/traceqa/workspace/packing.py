@@ -48,7 +48,7 @@ _AS_IT_IS = b"="
 _UNESCAPED = b"n"
 
 
-class _Span(NamedTuple):
+class _Extent(NamedTuple):
     """Where a file is in the stream, or where a block's frame is in the packed file."""
 
     start: NonNegativeInt
@@ -56,7 +56,7 @@ class _Span(NamedTuple):
     lines_before: NonNegativeInt  # The line feeds in the stream up to here, by which a line's block is found.
 
 
-class _Version(NamedTuple):
+class _PackedVersion(NamedTuple):
     """Changes when a packed file does."""
 
     inode: int
@@ -68,17 +68,17 @@ class _Index(BaseModel):
     """What a packed file holds. The stream starts with the record."""
 
     record_size: NonNegativeInt
-    files: dict[str, _Span]
-    blocks: list[_Span]
+    files: dict[str, _Extent]
+    blocks: list[_Extent]
 
 
 def pack(record: bytes, files: Mapping[str, bytes], output: BinaryIO) -> None:
     """Write a packed file, with only one of the files in memory at a time."""
     writer = _BlockWriter(output)
     writer.add(record)
-    spans = {name: writer.add(content) for name, content in files.items()}
+    extents = {name: writer.add(content) for name, content in files.items()}
     writer.write_block()
-    index = _Index.model_construct(record_size=len(record), files=spans, blocks=writer.blocks)
+    index = _Index.model_construct(record_size=len(record), files=extents, blocks=writer.blocks)
     frame = zstd.compress(index.model_dump_json().encode(), options=_COMPRESSION)
     output.write(frame + _FOOTER.pack(len(frame), _FORMAT))
 
@@ -87,7 +87,7 @@ class _BlockWriter:
     """Cuts the stream into blocks, and writes each as it fills."""
 
     def __init__(self, output: BinaryIO) -> None:
-        self.blocks: list[_Span] = []
+        self.blocks: list[_Extent] = []
         self._output = output
         self._pending = bytearray()
         self._stream_bytes = 0
@@ -95,21 +95,21 @@ class _BlockWriter:
         self._written_bytes = 0
         self._written_lines = 0
 
-    def add(self, content: bytes) -> _Span:
-        span = _Span(self._stream_bytes, len(content), self._stream_lines)
+    def add(self, content: bytes) -> _Extent:
+        extent = _Extent(self._stream_bytes, len(content), self._stream_lines)
         self._stream_bytes += len(content)
         self._stream_lines += content.count(b"\n")
         self._pending += content
         while len(self._pending) > _BLOCK_BYTES:
             self.write_block()
-        return span
+        return extent
 
     def write_block(self) -> None:
         block = bytes(self._pending[:_BLOCK_BYTES])
         del self._pending[:_BLOCK_BYTES]
         frame = zstd.compress(_unescaped(block), options=_COMPRESSION)
         self._output.write(frame)
-        self.blocks.append(_Span(self._written_bytes, len(frame), self._written_lines))
+        self.blocks.append(_Extent(self._written_bytes, len(frame), self._written_lines))
         self._written_bytes += len(frame)
         self._written_lines += block.count(b"\n")
 
@@ -144,15 +144,15 @@ class PackedContents(Contents):
         self.path = path
         self._version = _version_of(path)
         self._index = _cached_index(path, self._version)
-        self._sizes = {name: span.size for name, span in self._index.files.items()}
+        self._sizes = {name: extent.size for name, extent in self._index.files.items()}
 
     @property
     def sizes(self) -> Mapping[str, int]:
         return self._sizes
 
     def __getitem__(self, name: str) -> bytes:
-        span = self._index.files[name]
-        return b"".join(self._pieces(span.start, span.start + span.size))
+        extent = self._index.files[name]
+        return b"".join(self._pieces(extent.start, extent.start + extent.size))
 
     def record(self) -> bytes:
         """What the host knows about the workspace. The sandbox does not see it."""
@@ -160,14 +160,14 @@ class PackedContents(Contents):
 
     def lines(self, name: str, start: int = 0) -> Iterator[bytes]:
         """Only the blocks that hold the wanted lines are read."""
-        span = self._index.files[name]
-        wanted = span.lines_before + start
+        extent = self._index.files[name]
+        wanted = extent.lines_before + start
         block = bisect_left(self._index.blocks, wanted, key=lambda block: block.lines_before) - 1
-        position = span.start
+        position = extent.start
         if block * _BLOCK_BYTES > position:
             position = block * _BLOCK_BYTES
             start = wanted - self._index.blocks[block].lines_before
-        return islice(_lines_of(self._pieces(position, span.start + span.size)), start, None)
+        return islice(_lines_of(self._pieces(position, extent.start + extent.size)), start, None)
 
     def check(self) -> None:
         for block in self._index.blocks:
@@ -215,14 +215,14 @@ def _reading(path: Path) -> Iterator[BinaryIO]:
         raise lost(path, "is damaged") from error
 
 
-def _version_of(path: Path) -> _Version:
+def _version_of(path: Path) -> _PackedVersion:
     with _reading(path) as file:
         status = os.fstat(file.fileno())
-    return _Version(status.st_ino, status.st_size, status.st_ctime_ns)
+    return _PackedVersion(status.st_ino, status.st_size, status.st_ctime_ns)
 
 
 @lru_cache(8)
-def _cached_index(path: Path, version: _Version) -> _Index:
+def _cached_index(path: Path, version: _PackedVersion) -> _Index:
     """A workspace is opened several times in a row, as for each picture on a page."""
     with _reading(path) as file:
         index_end = version.size - _FOOTER.size
@@ -242,22 +242,22 @@ def _check_index(index: _Index, blocks_end: int) -> None:
     if any(block.start + block.size > blocks_end for block in index.blocks):
         raise ValueError("A block is outside the packed file.")
     position = index.record_size
-    for name, span in index.files.items():
-        if not is_plain_path(name) or span.start != position:
+    for name, extent in index.files.items():
+        if not is_plain_path(name) or extent.start != position:
             raise ValueError("A file is out of place.")
-        position += span.size
+        position += extent.size
     if position > len(index.blocks) * _BLOCK_BYTES:
         raise ValueError("A file is outside the stream.")
 
 
-def _read_block(path: Path, block: _Span) -> bytes:
+def _read_block(path: Path, block: _Extent) -> bytes:
     with _reading(path) as file:
         file.seek(block.start)
         return _decompressed(file.read(block.size), 3 * _BLOCK_BYTES)  # The marks make it longer.
 
 
 @lru_cache(8)
-def _cached_block(path: Path, block: _Span, version: _Version) -> bytes:
+def _cached_block(path: Path, block: _Extent, version: _PackedVersion) -> bytes:
     """Most reads are of a small file beside the last one. One cache serves all workspaces, so memory stays flat."""
     return _escaped_again(_read_block(path, block))[:_BLOCK_BYTES]
 
