@@ -114,11 +114,11 @@ def test_a_dead_container_is_our_error_not_output(box):
 
 
 @pytest.mark.parametrize("damage", [shutil.rmtree, lambda root: (root / "prompt.txt").unlink()])
-def test_a_missing_or_wrong_mount_is_caught(engine, workspace, damage):
+def test_a_workspace_that_lost_files_gets_no_container(engine, workspace, damage):
     damage(workspace.files.folder)
     with DockerSandbox(engine, workspace, "test", 60) as sandbox, pytest.raises(SandboxError):
         sandbox.wait_until_ready()
-    assert not exists(engine, sandbox.name)
+    assert sandbox.name == ""
 
 
 def test_a_container_expires_by_itself(quick, workspace):
