@@ -123,3 +123,11 @@ def test_trace_text_is_not_markup_in_a_terminal(cli):
 def test_help_imports_nothing_heavy():
     code = "import sys, traceqa.cli; print({'anthropic', 'docker', 'pydantic', 'httpx', 'rich'} & {*sys.modules})"
     assert subprocess.check_output([sys.executable, "-c", code], text=True) == "set()\n"
+
+
+def test_a_gate_imports_neither_the_readers_nor_redaction(cli):
+    cli("run", EXAMPLES, "-a", "reward_hacking")
+    command = [sys.executable, "-X", "importtime", "-m", "traceqa", "gate", "--html", "report.html"]
+    imports = subprocess.run(command, capture_output=True, text=True).stderr
+    assert "flagged" in Path("report.html").read_text() and "traceqa.store.store" in imports
+    assert "traceqa.sources.walk" not in imports and "traceqa.workspace.redaction" not in imports

@@ -80,7 +80,7 @@ class _FigureMaker:
         if not analysis.evidence:
             return []
         try:
-            files = self._store.workspace(analysis.workspace or "").files
+            files = self._store.workspace_files(analysis.workspace or "")
             return [self._figure(cited, files) for cited in analysis.evidence]
         except WorkspaceLost as error:
             return [_bare_figure(cited, str(error)) for cited in analysis.evidence]

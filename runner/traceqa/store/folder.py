@@ -4,13 +4,18 @@ import fcntl
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from traceqa.core.errors import SetupError, WorkspaceLost
 from traceqa.core.store_location import STORE_MARKER
 from traceqa.core.text import folder_name
-from traceqa.workspace.packing import remove_scratch, replacing
-from traceqa.workspace.stored import TraceWorkspace, load_packed, load_unpacked
-from traceqa.workspace.workspace import Workspace
+from traceqa.workspace.contents import Contents
+from traceqa.workspace.packing import PackedContents, remove_scratch, replacing
+
+# The code of workspaces is slow to import, and most commands that read the store open none.
+if TYPE_CHECKING:
+    from traceqa.workspace.stored import TraceWorkspace
+    from traceqa.workspace.workspace import Workspace
 
 _GITIGNORE = """\
 /.gitignore
@@ -99,8 +104,10 @@ class StoreFolder:
         """Where earlier releases kept the workspace with this key."""
         return self.workspaces / folder_name(key)
 
-    def workspace(self, key: str) -> Workspace:
+    def workspace(self, key: str) -> "Workspace":
         """Raises WorkspaceLost."""
+        from traceqa.workspace.stored import load_packed, load_unpacked
+
         packed = self.packed_file(key)
         if not packed.exists() and self.unpacked_folder(key).is_dir():
             try:
@@ -110,21 +117,30 @@ class StoreFolder:
                     raise
         return load_packed(packed)
 
-    def trace_workspace(self, key: str) -> TraceWorkspace:
+    def workspace_files(self, key: str) -> Contents:
+        """Only the files, which are quicker to open. Raises WorkspaceLost."""
+        packed = self.packed_file(key)
+        return PackedContents(packed) if packed.exists() else self.workspace(key).files
+
+    def trace_workspace(self, key: str) -> "TraceWorkspace":
         """The workspace with this key, which must be that of a single trace."""
+        from traceqa.workspace.stored import TraceWorkspace
+
         workspace = self.workspace(key)
         assert isinstance(workspace, TraceWorkspace)
         return workspace
 
     def has_intact(self, key: str) -> bool:
         """Whether the workspace with this key is packed, and every byte of it can be read."""
+        from traceqa.workspace.stored import load_packed
+
         try:
             load_packed(self.packed_file(key)).files.check()
         except WorkspaceLost:
             return False
         return True
 
-    def prepared(self, key: str, prepare: Callable[[], Workspace]) -> Workspace:
+    def prepared(self, key: str, prepare: Callable[[], "Workspace"]) -> "Workspace":
         """The workspace with this key, prepared now unless it is intact. It appears whole or not at all."""
         if not self.has_intact(key):
             with replacing(self.packed_file(key)) as output:

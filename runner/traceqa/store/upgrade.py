@@ -13,7 +13,6 @@ from traceqa.core.errors import TraceqaError, WorkspaceLost
 from traceqa.store.database import Database
 from traceqa.store.folder import StoreFolder
 from traceqa.workspace.packing import replacing
-from traceqa.workspace.stored import load_unpacked
 
 _SECONDS_ON_OPENING = 2
 
@@ -43,6 +42,8 @@ def _next_key(database: Database) -> str | None:
 
 
 def _pack(folder: StoreFolder, key: str) -> None:
+    from traceqa.workspace.stored import load_unpacked  # It is slow to import, and most stores have nothing to pack.
+
     unpacked = folder.unpacked_folder(key)
     if not unpacked.is_dir() or unpacked.is_symlink():
         return
