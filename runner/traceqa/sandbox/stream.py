@@ -23,6 +23,7 @@ _GRACE_SECONDS = 5  # The server enforces a command's time limit. The host waits
 _POLL_SECONDS = 0.25  # How often a wait looks whether the run was stopped.
 _NOTICE_BYTES = 4096  # Room beyond the limit, for the server's notices of what it cut.
 _MAX_HEADER_BYTES = 100
+_REPLY_HEADER = re.compile(rb"(?P<token>[0-9a-f]+) (?P<status>-?\d{1,3}|timeout|flood) (?P<length>\d{1,9})\n")
 _FRAME_HEADER = struct.Struct(">4xI")  # The engine's framing: a stream number, three bytes of padding and a length.
 
 
@@ -83,9 +84,8 @@ class Stream:
     def _read_reply(self, token: str, max_bytes: int, deadline: float) -> ServerReply:
         while b"\n" not in self._output and len(self._output) < _MAX_HEADER_BYTES:
             self._receive(deadline)
-        pattern = rb"%s (?P<status>-?\d{1,3}|timeout|flood) (?P<length>\d{1,9})\n" % token.encode()
-        header = re.match(pattern, bytes(self._output[:_MAX_HEADER_BYTES]))
-        if not header or int(header["length"]) > max_bytes + _NOTICE_BYTES:
+        header = _REPLY_HEADER.match(bytes(self._output[:_MAX_HEADER_BYTES]))
+        if not header or header["token"] != token.encode() or int(header["length"]) > max_bytes + _NOTICE_BYTES:
             raise BrokenStream("its reply was garbled")
         end = header.end() + int(header["length"])
         while len(self._output) < end:
