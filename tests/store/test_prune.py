@@ -59,7 +59,7 @@ def test_checks_and_replays_go_once_nothing_has_used_them_for_a_month(cli, model
         store.replays.find("used", TaskCheck)
         age_by_days(20)
         assert cli("prune", "--older-than", 50, "--json").rows[0]["task_records"] == 0
-        assert "4 unused checks and replays" in cli("prune").out
+        assert "4 unused records of checks" in cli("prune").out
         assert store.replays.find("used", TaskCheck) and not store.replays.find("unused", TaskCheck)
         assert list(store.task_checks.latest()) == ["task0"]
 

@@ -87,4 +87,4 @@ def prune(
         print(f"{verb} {count(len(pruned.runs), 'run')} and {pruned.freed_bytes / 1e6:,.1f} MB of files.")
         if pruned.task_records or pruned.task_images:
             images = count(len(pruned.task_images), "task image")
-            print(f"{verb} {pruned.task_records:,} unused checks and replays, and {images}.")
+            print(f"{verb} {count(pruned.task_records, 'unused record')} of checks and replays, and {images}.")
