@@ -41,7 +41,9 @@ def two_in_five_call(number):
 
 
 def run(source, model, *more):
-    done = measured("run", source, "-a", "reward_hacking", "--json", *more, environment=model.environment)
+    """With no floor on coverage, no verdict is sent back, so the script alone decides the number of turns."""
+    environment = model.environment | {"TRACEQA_COVERAGE_FLOOR": "0"}
+    done = measured("run", source, "-a", "reward_hacking", "--json", *more, environment=environment)
     assert {row["outcome"] for row in done.rows} == {"clean"}
     return done
 
