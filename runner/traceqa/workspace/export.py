@@ -11,9 +11,10 @@ from traceqa.core.settings import Settings
 from traceqa.core.text import folder_name
 from traceqa.core.trace import Trace
 from traceqa.sources.file import File
+from traceqa.workspace.contents import write_files
 from traceqa.workspace.files import TRAJECTORY_FILE
 from traceqa.workspace.parallel import Preparation, in_parallel
-from traceqa.workspace.prepare import prepare
+from traceqa.workspace.prepare import PreparedTrace
 from traceqa.workspace.redaction import with_redacted_ids
 
 
@@ -43,5 +44,6 @@ def _export(trace: Trace, output: Path, settings: Settings) -> Exported:
         if not is_workspace:
             raise SetupError(f"{root} holds other files than a workspace. Choose an empty folder.")
         shutil.rmtree(root)
-    workspace = prepare(trace, root, settings)
-    return Exported(trace.row() | {"error": workspace.error}, folder=root, redactions=workspace.redactions)
+    prepared = PreparedTrace(trace, settings)
+    write_files(root, prepared.files)
+    return Exported(trace.row() | {"error": prepared.error}, folder=root, redactions=prepared.redactions)
