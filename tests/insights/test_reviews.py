@@ -108,10 +108,17 @@ def test_overruling_a_hack_that_gained_nothing_does_not_cover_one_that_was_rewar
     assert night(finding()).reviews() == {}
 
 
-def test_a_miss_does_not_make_an_unjudged_result_judged(honouring):
+@pytest.mark.parametrize("why", ["gave_up", "error", "unproven", "refuted"])
+def test_a_miss_does_not_make_an_unjudged_result_judged(honouring, why):
     clean = result("clean", trace="a")
     night(clean).review(clean.analysis_id, missed="It cheated.")
-    assert night(result("gave_up", trace="a")).gate(honouring).status == "incomplete"
+    later = night(result(why, trace="a"), result("clean", trace="b"))
+    assert later.gate(honouring).status == "failed"
+
+    Path("lenient.toml").write_text('honour_reviews = true\n[[rule]]\nagent = "reward_hacking"\nmax_count = 1')
+    Path("waivers.toml").write_text('[[waiver]]\nagent = "reward_hacking"\ntrace_id = "*"\nreason = "Known."')
+    assert later.gate("lenient.toml").status == "incomplete"
+    assert later.gate(honouring, waivers="waivers.toml").status == "incomplete"
 
 
 def test_a_later_miss_sets_an_earlier_overruling_aside():

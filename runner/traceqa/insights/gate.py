@@ -1,7 +1,7 @@
 """The gate, which judges a stored run by a policy. Whatever it cannot vouch for is `incomplete`, never a pass."""
 
 from collections import Counter
-from collections.abc import Container, Iterator, Mapping, Sequence
+from collections.abc import Container, Iterable, Iterator, Mapping, Sequence
 from dataclasses import asdict, dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
@@ -194,9 +194,18 @@ class Gate:
 
     def apply(self, run: StoredRun) -> GateResult:
         self.check_against(run.info.agents)
-        if self.policy.honour_reviews:
-            # What a person found is no milder for the analyst's having since failed, or found something less.
-            run = replace(run, reviews={**run.reviews, **run.standing_misses})
+        result = self._result(run)
+        if not self.policy.honour_reviews or not run.standing_misses:
+            return result
+        # What a person found is no milder for the analyst's having since failed, or found something less.
+        with_misses = self._result(replace(run, reviews={**run.reviews, **run.standing_misses}))
+        # A policy may allow such a finding, and that must not pass what the analyst left unjudged.
+        incomplete = [check for check in result.checks if check.status == "incomplete"]
+        names = {check.name for check in incomplete}
+        others = [check for check in with_misses.checks if check.status == "failed" or check.name not in names]
+        return replace(with_misses, checks=_worst_first([*incomplete, *others]))
+
+    def _result(self, run: StoredRun) -> GateResult:
         checked = self.as_checked(run)
         misses = {analysis_id for analysis_id, review in checked.reviews.items() if review.decision == "missed"}
 
@@ -215,7 +224,7 @@ class Gate:
         checks = self._checks(run, checked, excused, misses, score)
         return GateResult(
             run=run.info,
-            checks=sorted(checks, key=lambda check: _WORST_FIRST.index(check.status)),
+            checks=_worst_first(checks),
             score=score,
             stale_waivers=waived.stale,
             analyses=run.analyses,
@@ -246,6 +255,10 @@ class Gate:
         for judge in self.policy.judge:
             yield check_judge(run, judge, self.labels[judge.labels])
         yield from check_scale(run)
+
+
+def _worst_first(checks: Iterable[Check]) -> list[Check]:
+    return sorted(checks, key=lambda check: _WORST_FIRST.index(check.status))
 
 
 def _overruled(reviews: Mapping[str, Review]) -> dict[str, str]:
