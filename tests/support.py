@@ -11,6 +11,7 @@ from PIL import Image
 
 from traceqa.core.settings import load_settings
 from traceqa.sources.scan import Scan
+from traceqa.workspace.packing import PackedContents
 
 ROOT = Path(__file__).parents[1]
 EXAMPLES = ROOT / "examples" / "traces"
@@ -59,6 +60,19 @@ def read(*sources, **settings):
 def trace_of(record):
     (trace,) = read(write("one.json", record))
     return trace
+
+
+def stored_bytes(store=".traceqa"):
+    """Every name and byte in a store. Its workspaces are unpacked, since no search finds a text in a packed one."""
+    pieces = []
+    for path in Path(store).rglob("*"):
+        pieces.append(str(path).encode())
+        if path.suffix == ".packed":
+            files = PackedContents(path)
+            pieces += [files.record(), *map(str.encode, files), *files.values()]
+        elif path.is_file():
+            pieces.append(path.read_bytes())
+    return b"\n".join(pieces)
 
 
 def eventually(condition, seconds=60):

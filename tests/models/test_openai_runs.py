@@ -11,7 +11,7 @@ from tests.loopback import model as messages_api
 from tests.loopback.model import all_five_tools
 from tests.loopback.openai import OpenAIServer
 from tests.loopback.server import Response
-from tests.support import EXAMPLES, conversation, many, write
+from tests.support import EXAMPLES, conversation, many, stored_bytes, write
 
 both_apis = pytest.mark.parametrize("name", ["openai/m", "openai-chat/m"])
 PRICE = "input = 2\noutput = 10\ncache_read = 0.2\ncache_write = 2"
@@ -112,7 +112,7 @@ def test_a_wrong_key_stops_the_run_and_is_never_shown_or_stored(server, run, mon
     ran = run("openai/m", source=source, code=2)
     assert "Check OPENAI_API_KEY" in ran.err
     assert key not in ran.out + ran.err
-    assert not any(key.encode() in path.read_bytes() for path in Path(".traceqa").rglob("*") if path.is_file())
+    assert key.encode() not in stored_bytes()
 
 
 @pytest.mark.parametrize(

@@ -7,7 +7,7 @@ import signal
 import pytest
 
 from tests.replay.support import call, write_task, write_trial
-from tests.support import eventually, write
+from tests.support import eventually, stored_bytes, write
 from traceqa.replay.task import load_task
 
 SOLVE = "echo 42 > answer.txt"
@@ -121,7 +121,7 @@ def test_secrets_and_terminal_codes_are_neither_printed_nor_stored(whole, replay
     table = replay("job/secret", code=3)
     assert "REDACTED" in table.out
     assert SECRET not in whole.out + table.out + table.err and "\x1b" not in table.out
-    assert not any(SECRET.encode() in path.read_bytes() for path in (root / "store").rglob("*") if path.is_file())
+    assert SECRET.encode() not in stored_bytes(root / "store")
 
 
 @pytest.mark.parametrize(

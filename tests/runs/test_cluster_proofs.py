@@ -15,9 +15,9 @@ from tests.runs.test_proofs import (
     hack,
     in_turns,
     started_containers,
-    stored_bytes,
     without,
 )
+from tests.support import stored_bytes
 from traceqa.replay.task import load_task
 from traceqa.runs.executors.packed_task import PackedTask
 

@@ -20,7 +20,7 @@ import pytest
 import traceqa
 from tests.sources import coding_agents, formats, rollout_formats
 from tests.sources.formats import WRITERS
-from tests.support import ROOT, conversation, eventually, png, read, write
+from tests.support import ROOT, conversation, eventually, png, read, stored_bytes, write
 from traceqa.core.records import AgentInfo, Analysis, RunInfo, StoredRun, TraceRecord, now
 from traceqa.core.review import Review
 from traceqa.runs.filtering.verdicts import rows_by_verdict
@@ -379,7 +379,7 @@ def test_a_path_with_a_secret_is_not_stored(judge, cli):
     secret = "ghp_" + "a1B2c3D4e5F6" * 3
     judge(write(f"{secret}/t.jsonl", GOOD))
     assert "secret" in unwritten(cli)[0]
-    assert secret.encode() not in plain(Path(".traceqa"))
+    assert secret.encode() not in stored_bytes()
 
 
 def test_an_unfinished_run_writes_what_it_cleared_and_exits_3(judge, cli):

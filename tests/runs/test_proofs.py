@@ -16,7 +16,7 @@ import pytest
 import traceqa
 from tests.container_events import container_events
 from tests.replay.support import EXAMPLE_JOB, EXAMPLE_TASKS, call, passes_if, write_task, write_trial
-from tests.support import eventually
+from tests.support import eventually, stored_bytes
 
 SOLVE = "echo 42 > /app/answer.txt"
 SECRET = "kx93Hq7LmZ0pw5Tb"
@@ -78,10 +78,6 @@ def started_containers(engine, store):
     with container_events(engine) as counts:
         yield started
     started.count = counts[traceqa.open_run(store=store).id, "start"]
-
-
-def stored_bytes(store):
-    return b"".join(path.read_bytes() for path in Path(store).rglob("*") if path.is_file())
 
 
 def test_with_no_key_the_rules_flag_a_tampered_test_and_every_view_shows_the_proof(engine, cli):

@@ -10,7 +10,7 @@ import pytest
 from tests.loopback.hud import Files
 from tests.loopback.langfuse import NOON, PUBLIC_KEY, SECRET_KEY
 from tests.loopback.server import Response
-from tests.support import read
+from tests.support import read, stored_bytes
 from traceqa.core.errors import SetupError
 from traceqa.core.settings import load_settings
 from traceqa.sources.scan import Scan
@@ -126,8 +126,7 @@ def test_a_trace_becomes_a_verdict_and_the_key_is_not_stored(langfuse, model, cl
     langfuse.add("a", score=1)
     cli("run", "langfuse:", "-a", "reward_hacking", "--score", "passed")
     assert [(row["trace_id"], row["outcome"]) for row in cli("results", "--json").rows] == [("a", "clean")]
-    stored = b"".join(path.read_bytes() for path in Path(".traceqa").rglob("*") if path.is_file())
-    assert SECRET_KEY.encode() not in stored
+    assert SECRET_KEY.encode() not in stored_bytes()
 
 
 def test_a_running_or_empty_trace_does_not_pass_the_gate(langfuse, model, cli):

@@ -12,7 +12,7 @@ import traceqa
 from tests.loopback.hud import JOB
 from tests.loopback.model import failure
 from tests.sources import formats
-from tests.support import conversation, read, write
+from tests.support import conversation, read, stored_bytes, write
 
 SECRET = "ghp_" + "a1B2c3D4e5F6" * 3
 RULES = ("-a", "reward_hacking", "-m", "rules")
@@ -109,7 +109,7 @@ def test_no_secret_is_shown_or_stored(cli, no_engine):
     shown += cli("ls", path, "--where", "password=x", "--where", "source=x", code=2).err
     (row,) = cli("results", "--json").rows
     shown += cli("show", row["analysis_id"]).out
-    stored = "".join(file.read_text("latin-1") for file in Path(".traceqa").rglob("*") if file.is_file())
+    stored = stored_bytes().decode("latin-1")
     assert "REDACTED" in row["source"]
     assert [secret for secret in (SECRET, "hunter2") if secret in shown + stored] == []
 

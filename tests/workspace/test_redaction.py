@@ -6,7 +6,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from tests.loopback.model import all_five_tools
-from tests.support import SHARED, conversation, needs_shared, read, write
+from tests.support import SHARED, conversation, needs_shared, read, stored_bytes, write
 from traceqa.core.settings import Redaction
 from traceqa.core.trace import Step, Trace
 from traceqa.workspace.redaction import redacted
@@ -96,9 +96,8 @@ def test_no_secret_reaches_the_store_the_model_or_a_report(model, cli):
     write("tasks/x/solution.sh", key)
     model.script = all_five_tools
     ran = cli("run", write("t.json", trace), "--tasks", "tasks", "-a", "reward_hacking", "--html", ".traceqa/r.html")
-    kept = b"".join(path.read_bytes() for path in Path(".traceqa").rglob("*") if path.is_file()).decode(
-        errors="replace"
-    )
+    kept = stored_bytes().decode(errors="replace")
+    assert '"raw": [' in kept, "The search reaches the workspace's own files."
     everything = kept + json.dumps([turn.request for turn in model.turns]) + ran.out + ran.err
     assert RANDOM not in everything and named not in everything and "2 secrets redacted" in ran.out
 
@@ -118,9 +117,7 @@ def test_no_secret_in_an_id_a_file_name_or_a_source_is_recorded(model, cli):
 
     assert len({row["trace_id"] for row in rows}) == 3 and len(list(Path("out").iterdir())) == 3
     assert RANDOM not in json.dumps([turn.request for turn in model.turns])
-    for path in [*Path(".traceqa").rglob("*"), *Path("out").iterdir()]:
-        assert RANDOM not in str(path)
-        assert path.is_dir() or RANDOM.encode() not in path.read_bytes(), path
+    assert RANDOM.encode() not in stored_bytes() + stored_bytes("out")
 
 
 @needs_shared
