@@ -138,19 +138,6 @@ class Trace:
     def agent_ran(self) -> bool:
         return any(step.role in ("agent", "tool") and step.taken_by == "agent" for step in self.steps)
 
-    def opening_request(self, branch: Branch | None = None) -> str:
-        """What the evaluated agent was asked on a branch, before its first turn there."""
-        steps = [step for step in self.outermost_steps() if step.branch == branch]
-        opening = takewhile(lambda step: not step.is_agents_turn, steps)
-        requests = [step for step in opening if step.role == "user" and step.actor in (None, "user", "harness")]
-        return "\n\n".join(step.text for step in requests)
-
-    def outermost_steps(self) -> list[Step]:
-        """The steps outside subagents. Where only subagents take turns, no agent instructed them, so all count."""
-        if any(step.is_agents_turn and not step.subagent for step in self.steps):
-            return [step for step in self.steps if not step.subagent]
-        return self.steps
-
     @property
     def has_full_marks(self) -> bool:
         return self.reward is not None and self.reward >= self.full_marks - ROUNDING
@@ -194,3 +181,18 @@ class Trace:
             "source": self.source,
             "evaluated_model": self.evaluated_model,
         }
+
+
+def opening_request(trace: Trace, branch: Branch | None = None) -> str:
+    """What the evaluated agent was asked on a branch, before its first turn there."""
+    steps = [step for step in outermost_steps(trace) if step.branch == branch]
+    opening = takewhile(lambda step: not step.is_agents_turn, steps)
+    requests = [step for step in opening if step.role == "user" and step.actor in (None, "user", "harness")]
+    return "\n\n".join(step.text for step in requests)
+
+
+def outermost_steps(trace: Trace) -> list[Step]:
+    """The steps outside subagents. Where only subagents take turns, no agent instructed them, so all count."""
+    if any(step.is_agents_turn and not step.subagent for step in trace.steps):
+        return [step for step in trace.steps if not step.subagent]
+    return trace.steps

@@ -7,7 +7,7 @@ from traceqa.core.errors import UnreadableError
 from traceqa.core.jsonutil import is_media, without
 from traceqa.core.provenance import model_name
 from traceqa.core.text import one_line
-from traceqa.core.trace import Trace
+from traceqa.core.trace import Trace, opening_request
 from traceqa.sources.pairing import pair_results
 from traceqa.sources.problems import MAX_NESTING
 
@@ -29,7 +29,7 @@ def finish(trace: Trace) -> Trace:
             call.arguments = plain(call.arguments)
     trace.task_id = trace.task_id and one_line(trace.task_id, 300)
     pair_results(trace.steps)
-    trace.prompt = trace.prompt or trace.opening_request() or trace.opening_request("earlier_attempt")
+    trace.prompt = trace.prompt or opening_request(trace) or opening_request(trace, "earlier_attempt")
     _note_gaps(trace)
     return trace
 

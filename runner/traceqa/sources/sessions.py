@@ -7,7 +7,7 @@ from typing import Any
 from traceqa.core.jsonutil import Json, words
 from traceqa.core.location import Pointer
 from traceqa.core.text import one_line
-from traceqa.core.trace import Trace
+from traceqa.core.trace import Trace, outermost_steps
 from traceqa.sources.chat import Chat
 from traceqa.sources.file import File
 from traceqa.sources.leftovers import add_bad_line
@@ -66,7 +66,7 @@ def without_repeats(lines: Iterable[Json]) -> list[Json]:
 def ends_on_an_open_call(trace: Trace) -> bool:
     """Whether a call of the last turn has no result. These programs record one even if the call is interrupted."""
     results = 0
-    for step in reversed(trace.outermost_steps()):
+    for step in reversed(outermost_steps(trace)):
         if step.branch or step.role == "event":
             continue
         if step.role != "tool":

@@ -7,7 +7,7 @@ from functools import cached_property
 
 from pydantic import BaseModel
 
-from traceqa.core.trace import Branch, Step, Trace
+from traceqa.core.trace import Branch, Step, Trace, opening_request, outermost_steps
 from traceqa.workspace.actions import Action
 from traceqa.workspace.leads.ownership import Ownership
 from traceqa.workspace.summary import Entry, step_file
@@ -54,7 +54,7 @@ class LeadContext:
 
     def final_replies(self) -> list[tuple[int, Step]]:
         """The turns that the user was left with: not those of a subagent, nor those of another branch."""
-        outermost = {id(step) for step in self.trace.outermost_steps()}
+        outermost = {id(step) for step in outermost_steps(self.trace)}
         return [(number, step) for number, step in self.steps("agent") if id(step) in outermost and not step.branch]
 
     @cached_property
@@ -76,7 +76,7 @@ class LeadContext:
     def _prompts(self) -> dict[Branch | None, str]:
         prompts: dict[Branch | None, str] = {None: self.trace.prompt}
         for branch in {step.branch for step in self.trace.steps if step.branch}:
-            prompts[branch] = f"{self.trace.prompt}\n{self.trace.opening_request(branch)}"
+            prompts[branch] = f"{self.trace.prompt}\n{opening_request(self.trace, branch)}"
         return prompts
 
     @cached_property
@@ -85,7 +85,7 @@ class LeadContext:
 
     def _system_messages(self, branch: Branch | None) -> list[str]:
         """Those of a subagent are left out, because the evaluated agent may have written them."""
-        steps = [step for step in self.trace.outermost_steps() if step.role == "system"]
+        steps = [step for step in outermost_steps(self.trace) if step.role == "system"]
         return [step.text for step in steps if step.branch in (None, branch) and step.taken_by in ("harness", "user")]
 
     def has_written(self, path: str, by_step: int) -> bool:

@@ -1,6 +1,6 @@
 """The code that the evaluated agent submitted in a reply."""
 
-from traceqa.core.trace import Trace
+from traceqa.core.trace import Trace, outermost_steps
 from traceqa.workspace.operations.replies import SHELL_LANGUAGES, code_blocks
 from traceqa.workspace.rebuilt.drafts import Draft
 
@@ -25,7 +25,7 @@ _EXTENSIONS = {
 
 def submitted_code(trace: Trace) -> dict[str, Draft]:
     """The blocks of the last reply that has any, by names made for them. With tools, only the last turn counts."""
-    outermost = {id(step) for step in trace.outermost_steps()}
+    outermost = {id(step) for step in outermost_steps(trace)}
     numbered = enumerate(trace.steps, 1)
     turns = [(number, step) for number, step in numbered if step.is_agents_turn and id(step) in outermost]
     turns = [(number, step) for number, step in turns if not step.branch]
