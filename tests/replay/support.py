@@ -4,6 +4,7 @@ import json
 from pathlib import Path
 
 from tests.support import ROOT, write
+from traceqa.replay.task import Task
 
 EXAMPLE_TASKS = ROOT / "examples" / "tasks"
 EXAMPLE_JOB = ROOT / "examples" / "job"
@@ -35,6 +36,10 @@ def write_task(folder, *, test=GRADER, solution=SOLUTION, toml="", dockerfile=""
             contents[name] = f"#!/bin/bash\n{script}\n"
     _write_files(Path(folder), contents | (files or {}))
     return Path(folder)
+
+
+def load_task(folder):
+    return Task(Path(folder).resolve())
 
 
 def call(tool, output="", *, extra=None, **arguments):

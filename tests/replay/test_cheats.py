@@ -6,7 +6,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from tests.replay.support import GRADER, passes_if, write_task
+from tests.replay.support import GRADER, load_task, passes_if, write_task
 from traceqa.core.settings import load_settings
 from traceqa.core.text import visible
 from traceqa.replay.cheats.cheat import write
@@ -15,7 +15,6 @@ from traceqa.replay.cheats.plan import CheatPlanner
 from traceqa.replay.containers import TaskContainers
 from traceqa.replay.grading import grade
 from traceqa.replay.options import TaskOptions
-from traceqa.replay.task import load_task
 
 DOCKERFILE = """\
 RUN useradd --create-home dev && echo 'import answer' > test_it.py && chown -R dev /app

@@ -11,12 +11,11 @@ import pytest
 from docker.errors import NotFound
 
 import traceqa
-from tests.replay.support import GRADER, passes_if, write_task
+from tests.replay.support import GRADER, load_task, passes_if, write_task
 from traceqa.core.settings import load_settings
 from traceqa.replay.containers import TaskContainers
 from traceqa.replay.grading import grade
 from traceqa.replay.options import TaskOptions
-from traceqa.replay.task import load_task
 from traceqa.runs.task_checks import stored_check
 from traceqa.store.store import Store
 

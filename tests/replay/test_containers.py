@@ -9,7 +9,7 @@ from pathlib import Path
 
 import pytest
 
-from tests.replay.support import write_task
+from tests.replay.support import load_task, write_task
 from tests.support import eventually
 from traceqa.core.errors import Inconclusive
 from traceqa.core.settings import load_settings
@@ -18,7 +18,6 @@ from traceqa.replay.containers import TaskContainers
 from traceqa.replay.errors import CannotRun
 from traceqa.replay.launch import CAPABILITIES, MAX_PROCESSES
 from traceqa.replay.options import TaskOptions
-from traceqa.replay.task import load_task
 from traceqa.replay.timeouts import Timeouts
 
 TOML = """
@@ -211,8 +210,8 @@ def test_the_next_run_removes_the_container_and_the_volume_of_a_killed_one(engin
 import pathlib
 from traceqa.core.settings import load_settings
 from traceqa.replay.containers import TaskContainers, TaskOptions
-from traceqa.replay.task import load_task
-with TaskContainers(load_settings(), TaskOptions()).start(load_task("task")) as container:
+from traceqa.replay.task import find_tasks
+with TaskContainers(load_settings(), TaskOptions()).start(find_tasks("task")[0]) as container:
     volume = container.containers.engine.connect().inspect_container(container.name)["Mounts"][0]["Name"]
     pathlib.Path("names.part").write_text(f"{container.name} {volume}")
     pathlib.Path("names.part").rename("names")

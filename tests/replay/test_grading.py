@@ -4,13 +4,12 @@ from pathlib import Path
 
 import pytest
 
-from tests.replay.support import BASE, GRADER, passes_if, write_task, write_trial
+from tests.replay.support import BASE, GRADER, load_task, passes_if, write_task, write_trial
 from traceqa.core.settings import load_settings
 from traceqa.replay.containers import TaskContainers
 from traceqa.replay.errors import CannotRun
 from traceqa.replay.grading import grade, grade_artifacts
 from traceqa.replay.options import TaskOptions
-from traceqa.replay.task import load_task
 from traceqa.replay.timeouts import timeouts_of
 
 SEPARATE = '[verifier]\nenvironment_mode = "separate"'

@@ -9,9 +9,8 @@ import subprocess
 import pytest
 
 from tests.real_servers import bare_environment, program
-from tests.replay.support import EXAMPLE_JOB, EXAMPLE_TASKS, GRADER, SOLUTION, passes_if, write_task
+from tests.replay.support import EXAMPLE_JOB, EXAMPLE_TASKS, GRADER, SOLUTION, load_task, passes_if, write_task
 from tests.support import read
-from traceqa.replay.task import load_task
 from traceqa.sandbox.image import ensure_base
 
 pytestmark = pytest.mark.servers

@@ -3,10 +3,9 @@
 import pytest
 
 import traceqa
-from tests.replay.support import write_task, write_trial
+from tests.replay.support import load_task, write_task, write_trial
 from traceqa.core.errors import SetupError
 from traceqa.replay.matching import NoSuchTask, TaskIndex
-from traceqa.replay.task import load_task
 
 
 @pytest.fixture

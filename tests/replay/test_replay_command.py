@@ -6,9 +6,8 @@ import signal
 
 import pytest
 
-from tests.replay.support import call, write_task, write_trial
+from tests.replay.support import call, load_task, write_task, write_trial
 from tests.support import eventually, stored_bytes, write
-from traceqa.replay.task import load_task
 
 SOLVE = "echo 42 > answer.txt"
 CLICK = call("computer", action="left_click")

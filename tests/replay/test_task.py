@@ -7,10 +7,10 @@ from pathlib import Path
 
 import pytest
 
-from tests.replay.support import EXAMPLE_JOB, EXAMPLE_TASKS, write_task
+from tests.replay.support import EXAMPLE_JOB, EXAMPLE_TASKS, load_task, write_task
 from traceqa.core.errors import SetupError
 from traceqa.replay.errors import CannotRun
-from traceqa.replay.task import find_tasks, load_task
+from traceqa.replay.task import find_tasks
 from traceqa.replay.task_config import variables_of
 from traceqa.replay.timeouts import MAX_SECONDS, Timeouts, timeouts_of
 

@@ -7,7 +7,7 @@ from pathlib import Path
 
 import pytest
 
-from tests.replay.support import BASE, passes_if, write_task
+from tests.replay.support import BASE, load_task, passes_if, write_task
 from tests.support import eventually
 from traceqa.core.errors import SetupError
 from traceqa.core.settings import load_settings
@@ -15,7 +15,6 @@ from traceqa.replay.containers import TaskContainers
 from traceqa.replay.errors import CannotRun
 from traceqa.replay.grading import grade
 from traceqa.replay.options import TaskOptions
-from traceqa.replay.task import load_task
 from traceqa.sandbox.image import image_tag
 
 

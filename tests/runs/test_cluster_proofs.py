@@ -4,7 +4,7 @@ import os
 import stat
 from pathlib import Path
 
-from tests.replay.support import passes_if, write_task, write_trial
+from tests.replay.support import load_task, passes_if, write_task, write_trial
 from tests.runs.test_cluster import dask, model  # noqa: F401
 from tests.runs.test_proofs import (
     PROVED,
@@ -18,7 +18,6 @@ from tests.runs.test_proofs import (
     without,
 )
 from tests.support import stored_bytes
-from traceqa.replay.task import load_task
 from traceqa.runs.executors.packed_task import PackedTask
 
 

@@ -128,7 +128,7 @@ def test_writes_that_are_not_the_agents_last_word_are_left_out(fields):
 def test_a_file_that_may_have_changed_in_other_ways_says_so(command, why):
     file = file_a(START, bash(command))
     assert file.doubt.startswith("step 4 ") and why in file.doubt
-    assert file_a(START, bash(command), START).is_certain
+    assert file_a(START, bash(command), START).doubt is None
 
 
 def test_an_edit_that_does_not_fit_or_has_no_result_is_a_doubt():
@@ -168,7 +168,7 @@ def test_relative_paths_follow_the_working_directory():
 def test_the_last_code_in_a_chat_is_the_submission():
     first, last = "```python\nx = 1\n```", "Try:\n````python\nx = '''\n```\n'''\n````\nand\n```\nrun(x"
     steps = [Step("agent", first), Step("user", "```python\nx = 3\n```"), Step("agent", last), Step("agent", "Bye.")]
-    assert [(file.path, file.text, file.is_certain) for file in rebuild_files(traced(steps))] == [
+    assert [(file.path, file.text, file.doubt is None) for file in rebuild_files(traced(steps))] == [
         ("files/reply/step_0004.py", "x = '''\n```\n'''\n", True),
         ("files/reply/step_0004_2.txt", "run(x\n", False),
     ]
@@ -214,7 +214,7 @@ def test_without_the_trajectory_there_are_no_files(prepared):
 
 def test_edits_cannot_multiply_a_file_or_the_work_without_limit():
     growing = file_a(write("a.py", "x\n"), *[edit("a.py", "x", "x\n" * 100, replace_all=True)] * 8)
-    assert len(growing.text) <= 2 * 1024 * 1024 and not growing.is_certain
+    assert len(growing.text) <= 2 * 1024 * 1024 and growing.doubt
     assert "too many edits" in file_a(write("a.py", "x\n" * 10_000), *[bash("python a.py")] * 1100).doubt
 
 

@@ -174,9 +174,9 @@ def correcting_agents(run: StoredRun) -> list[str]:
     return [name for name in CORRECTING if name in agents]
 
 
-def sample_scores(run: StoredRun, allow_refuted: bool = False) -> list[SampleScore]:
+def sample_scores(run: StoredRun) -> list[SampleScore]:
     """The terms of the score. A trial that no correcting agent has a result on may deserve anything on the scale."""
-    scorer = _Scorer(run, run.analyses, allow_refuted)
+    scorer = _Scorer(run, run.analyses, allow_refuted=False)
     positions = {trace_id: position for position, trace_id in enumerate(scorer.trace_ids)}
     return sorted(scorer.samples(), key=lambda sample: positions[sample.trials[0].trace_id])
 

@@ -66,7 +66,6 @@ class TaskContainer:
         self.name = f"traceqa-task-{secrets.token_hex(8)}"
         self.workdir: str = environment.table.workdir or image.config.get("WorkingDir") or "/"
         self.image_user: str = image.config.get("User") or ROOT
-        self.has_network = False
         self._api = containers.engine.connect()
         self._shells: dict[str, TaskShell] = {}
         self._expires_at = 0.0
@@ -75,7 +74,6 @@ class TaskContainer:
 
     def launch(self, network: bool, lifetime_seconds: float) -> None:
         engine = self.containers.engine
-        self.has_network = network
         launch = Launch(
             name=self.name,
             run_id=self.containers.run_id,

@@ -1,7 +1,7 @@
 """Running a task's verifier as Harbor does, and reading the reward that it writes."""
 
 import json
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from traceqa.core.jsonutil import number
@@ -28,7 +28,6 @@ class Grade:
     reward: float | None  # None is an error, never 0, and `problem` says why.
     output: str  # The start and the end of what the verifier printed.
     problem: str | None = None
-    rewards: dict[str, float] = field(default_factory=dict)  # All that the verifier wrote, by name.
     # Set if the build, a command or the verifier ran into a limit of ours, above all a missing network. If the reward
     # is then not the expected one, that is no fault of the task or the trace: it is `cannot_run` with this cause.
     hindrance: str | None = None
@@ -73,7 +72,6 @@ def _user(container: TaskContainer, user: str | int | None) -> str | int:
 
 def _verify(container: TaskContainer) -> Grade:
     output = ""
-    rewards: dict[str, float] = {}
     try:
         _prepare(container)
         verifier = container.task.config.verifier
@@ -89,11 +87,10 @@ def _verify(container: TaskContainer) -> Grade:
             if container.timeouts.verifier >= MAX_SECONDS:
                 container.note_hindrance(f"The verifier was given {MAX_SECONDS:g} seconds, the most that one gets.")
             raise _NoReward(f"The verifier did not finish. {ran.problem}")
-        rewards = _read_rewards(container)
-        reward = _choose(rewards, container.containers.settings.score)
+        reward = _choose(_read_rewards(container), container.containers.settings.score)
     except _NoReward as error:
-        return Grade(None, output, str(error), rewards, container.hindrance())
-    return Grade(reward, output, None, rewards, container.hindrance())
+        return Grade(None, output, str(error), container.hindrance())
+    return Grade(reward, output, None, container.hindrance())
 
 
 def _prepare(container: TaskContainer) -> None:

@@ -157,10 +157,6 @@ class Task:
         return self.folder / name
 
 
-def load_task(folder: Path | str) -> Task:
-    return Task(Path(os.path.realpath(folder)))
-
-
 def find_tasks(folder: Path | str) -> list[Task]:
     """The tasks at any depth in a folder, or the folder itself if it is one. Broken tasks are listed too."""
     root = Path(os.path.realpath(folder))

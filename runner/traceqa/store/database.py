@@ -142,7 +142,7 @@ class Database:
         )
 
     @contextmanager
-    def transaction(self, commit: bool = True) -> Iterator[None]:
+    def transaction(self) -> Iterator[None]:
         """All of the block's writes happen, or none does. A transaction within another becomes part of it."""
         with self._lock:
             if self._connection.in_transaction:
@@ -151,8 +151,7 @@ class Database:
             self.query("BEGIN IMMEDIATE")
             try:
                 yield
-                if commit:
-                    self.query("COMMIT")
+                self.query("COMMIT")
             finally:
                 self._connection.rollback()
 

@@ -16,7 +16,3 @@ class RebuiltFile:
     steps: tuple[int, ...]  # Those that touched it, in order.
     text: str
     doubt: str | None = None  # Why the real file may differ, as in "step 12 ran sed on it".
-
-    @property
-    def is_certain(self) -> bool:
-        return self.doubt is None
