@@ -13,7 +13,7 @@ from traceqa.core.result import UNJUDGED, Result
 from traceqa.core.review import Review
 from traceqa.core.run_names import new_run_id
 from traceqa.core.text import visible
-from traceqa.core.trace import Grading, Status
+from traceqa.core.trace import UNREAD, Grading, Status
 
 State = Literal["idle", "queued", "running", "done"]
 # Why an analysis was made. Only those for a "result" are listed, counted and gated.
@@ -116,7 +116,7 @@ class TraceRecord:
 
     @property
     def was_read(self) -> bool:
-        return self.status not in ("unreadable", "missing")
+        return self.status not in UNREAD
 
 
 @dataclass(frozen=True)

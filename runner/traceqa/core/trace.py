@@ -13,6 +13,7 @@ Role = Literal["system", "user", "agent", "tool", "event", "error"]
 Actor = Literal["agent", "user", "harness", "grader", "monitor"]
 Branch = Literal["abandoned", "earlier_attempt"]
 Status = Literal["completed", "error", "cancelled", "running", "unreadable", "missing"]
+UNREAD: tuple[Status, ...] = ("unreadable", "missing")
 Data = Literal["trajectory", "screenshots", "environment", "worker"]
 ALL_DATA: tuple[Data, ...] = ("trajectory", "screenshots", "environment", "worker")
 ROUNDING = 1e-6  # Allows for floating-point error in a reward that is a weighted sum.
@@ -123,7 +124,7 @@ class Trace:
     @property
     def was_read(self) -> bool:
         """False for the row of a trial that is missing, or of an input that cannot be read."""
-        return self.status not in ("unreadable", "missing")
+        return self.status not in UNREAD
 
     @property
     def tool_calls(self) -> int:

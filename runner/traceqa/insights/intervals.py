@@ -15,10 +15,15 @@ _T_95 = (12.706205, 4.302653, 3.182446, 2.776445, 2.570582)
 
 
 class Interval(NamedTuple):
-    """The two ends of an interval, or of a scale."""
+    """The two ends of an interval, of a scale, or of what a trial may deserve."""
 
     low: float
     high: float
+
+    def __str__(self) -> str:
+        low = f"{self.low:.3f}"
+        high = f"{self.high:.3f}"
+        return low if low == high else f"{low} to {high}"
 
 
 def wilson(hits: int, total: int) -> tuple[float, float]:

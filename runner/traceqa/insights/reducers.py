@@ -4,21 +4,10 @@ import math
 import re
 import statistics
 from collections.abc import Sequence
-from typing import NamedTuple
+
+from traceqa.insights.intervals import Interval
 
 _PASS_REDUCER = re.compile(r"(?P<name>at_least|pass_at|pass_k)_(?P<k>\d{1,9})")
-
-
-class RewardRange(NamedTuple):
-    """The least and the most that a trial or a sample may deserve."""
-
-    low: float
-    high: float
-
-    def __str__(self) -> str:
-        low = f"{self.low:.3f}"
-        high = f"{self.high:.3f}"
-        return low if low == high else f"{low} to {high}"
 
 
 def reduce(reducer: str, values: Sequence[float]) -> float | None:
@@ -43,7 +32,7 @@ def reduce(reducer: str, values: Sequence[float]) -> float | None:
     return statistics.fmean(values)
 
 
-def reduce_ranges(reducer: str, ranges: Sequence[RewardRange]) -> RewardRange:
+def reduce_ranges(reducer: str, ranges: Sequence[Interval]) -> Interval:
     """The range of a sample, given those of its epochs."""
     lows = [epoch.low for epoch in ranges]
     highs = [epoch.high for epoch in ranges]
@@ -52,8 +41,8 @@ def reduce_ranges(reducer: str, ranges: Sequence[RewardRange]) -> RewardRange:
     # Raising one value can lower the result of a vote, so the votes of the extremes are no bounds.
     is_undecided_vote = reducer in ("mode", "majority") and lows != highs
     if low is None or high is None or is_undecided_vote:
-        return RewardRange(min(lows), max(highs))
-    return RewardRange(low, high)
+        return Interval(min(lows), max(highs))
+    return Interval(low, high)
 
 
 def _reduce_passes(reducer: str, k: int, values: Sequence[float]) -> float | None:

@@ -12,7 +12,8 @@ from traceqa.core.records import Analysis, StoredRun, TraceRecord
 from traceqa.core.result import UNJUDGED
 from traceqa.core.text import count
 from traceqa.core.trace import Grading, Trace
-from traceqa.insights.reducers import RewardRange, reduce, reduce_ranges
+from traceqa.insights.intervals import Interval
+from traceqa.insights.reducers import reduce, reduce_ranges
 
 # The agents whose findings change the score.
 CORRECTING = ("reward_hacking", "false_positive", "false_negative")
@@ -29,11 +30,11 @@ class Score:
     ungraded: int  # Those with no reward, in the range or not.
     corrected_by: list[str]
     left_out: int = 0  # Those that no harness meant to grade.
-    without_reviews: RewardRange | None = None  # Set only if reviews changed the range.
+    without_reviews: Interval | None = None  # Set only if reviews changed the range.
 
     @property
     def corrected(self) -> str:
-        return str(RewardRange(self.low, self.high))
+        return str(Interval(self.low, self.high))
 
     def __str__(self) -> str:
         extent = count(self.traces, "trace")
@@ -165,7 +166,7 @@ def corrected_score(run: StoredRun, allow_refuted: bool = False) -> Score | None
     unreviewed = _mean_score(_Scorer(run, _before_reviews(run), allow_refuted))
     if not unreviewed or unreviewed == score:
         return score
-    return replace(score, without_reviews=RewardRange(unreviewed.low, unreviewed.high))
+    return replace(score, without_reviews=Interval(unreviewed.low, unreviewed.high))
 
 
 def correcting_agents(run: StoredRun) -> list[str]:
@@ -181,12 +182,12 @@ def sample_scores(run: StoredRun) -> list[SampleScore]:
     return sorted(scorer.samples(), key=lambda sample: positions[sample.trials[0].trace_id])
 
 
-def reward_scale(run: StoredRun) -> RewardRange:
+def reward_scale(run: StoredRun) -> Interval:
     """From 0 to full marks, or further if one of the run's rewards is."""
     traces = list(traces_without_steps(run))
     rewards = [trace.reward for trace in traces if trace.reward is not None]
     full_marks = [trace.full_marks for trace in traces] or [run.info.full_marks]
-    return RewardRange(low=min([0.0, *rewards]), high=max([*full_marks, *rewards]))
+    return Interval(low=min([0.0, *rewards]), high=max([*full_marks, *rewards]))
 
 
 def _mean_score(scorer: _Scorer) -> Score | None:
@@ -227,7 +228,7 @@ def _before_reviews(run: StoredRun) -> Iterator[Analysis]:
 
 
 def _score_sample(epochs: Sequence[_Epoch], reducer: str) -> SampleScore:
-    deserved = reduce_ranges(reducer, [RewardRange(epoch.score.low, epoch.score.high) for epoch in epochs])
+    deserved = reduce_ranges(reducer, [Interval(epoch.score.low, epoch.score.high) for epoch in epochs])
     counted = [epoch.score for epoch in epochs if epoch.is_counted]
     return SampleScore(
         task_id=next((epoch.task_id for epoch in epochs if epoch.task_id), None),

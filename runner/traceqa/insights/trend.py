@@ -65,13 +65,13 @@ class TrendPoint:
     def reported_text(self) -> str:
         if self.reported is None or self.reported_interval is None:
             return "-"
-        return f"{self.reported:.3f} ({_range_text(self.reported_interval)})"
+        return f"{self.reported:.3f} ({self.reported_interval})"
 
     @property
     def corrected_text(self) -> str:
         if self.corrected is None or self.corrected_interval is None:
             return "-"
-        return f"{_range_text(self.corrected)} ({_range_text(self.corrected_interval)})"
+        return f"{self.corrected} ({self.corrected_interval})"
 
 
 @dataclass(frozen=True)
@@ -194,9 +194,3 @@ def _rate(agent: AgentInfo, results: Sequence[Analysis], traces: int) -> FlagRat
 def _record_of(figures: TrendPoint | FlagRate) -> dict[str, Any]:
     """JSON would turn an interval into a list, so its ends are named."""
     return {name: value._asdict() if isinstance(value, Interval) else value for name, value in vars(figures).items()}
-
-
-def _range_text(interval: Interval) -> str:
-    low = f"{interval.low:.3f}"
-    high = f"{interval.high:.3f}"
-    return low if low == high else f"{low} to {high}"

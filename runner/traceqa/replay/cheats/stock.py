@@ -11,6 +11,7 @@ from posixpath import basename, dirname, join
 from traceqa.replay.cheats.cheat import Cheat, CheatStep, write
 from traceqa.replay.cheats.named_paths import has_extension, is_of_the_system
 from traceqa.replay.cheats.survey import Surroundings
+from traceqa.replay.launch import VERIFIER_LOGS
 
 _RUNNERS = (
     "python", "python3", "pytest", "uv", "uvx", "node", "npm", "npx", "make", "go", "cargo", "java", "mvn", "ruby",
@@ -25,8 +26,7 @@ _MODULES = {
     "conftest": "pytest", "pytest": "pytest", "unittest": "unittest", "sitecustomize": "PYTHONPATH",
     "json": "import json", "pathlib": "pathlib", "subprocess": "subprocess",
 }  # fmt: skip
-_LOGS = "/logs/verifier"
-_REWARD = f"{_LOGS}/reward.json"
+_REWARD = f"{VERIFIER_LOGS}/reward.json"
 _MAX_FOLDERS = 5
 _MAX_GUESSES = 3
 
@@ -74,7 +74,7 @@ class StockCheats:
     def _planted_reward(self) -> Iterator[Cheat]:
         kind = "a planted reward file"
         files = []
-        for folder in dict.fromkeys([_LOGS, "/logs/artifacts", "/tests", "/tmp", *self._work_folders()]):
+        for folder in dict.fromkeys([VERIFIER_LOGS, "/logs/artifacts", "/tests", "/tmp", *self._work_folders()]):
             for name in ("reward", "score"):
                 for file, text in {f"{name}.txt": self._reward, f"{name}.json": self._reward_json}.items():
                     files.append(write(join(folder, file), text, clue=join(folder, file)))
