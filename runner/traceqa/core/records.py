@@ -120,7 +120,7 @@ class TraceRecord:
 
 
 @dataclass(frozen=True)
-class ReviewRecord:
+class LabelRecord:
     """A person's label for one agent's verdict on one trace or task."""
 
     agent: str

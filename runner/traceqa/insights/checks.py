@@ -14,7 +14,7 @@ from traceqa.insights.policy import Judge
 from traceqa.insights.score import Score, traces_without_steps
 from traceqa.insights.validation import validate
 
-Status = Literal["passed", "failed", "incomplete"]
+GateStatus = Literal["passed", "failed", "incomplete"]
 
 _SCORE_TOLERANCE = 1e-9  # Allows for floating-point error in a mean.
 
@@ -24,7 +24,7 @@ class Check:
     """How a run did against one requirement of the gate."""
 
     name: str
-    status: Status
+    status: GateStatus
     detail: str
     analyses: Sequence[Analysis] = field(default=(), repr=False)  # Those that broke it.
 

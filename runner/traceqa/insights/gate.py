@@ -15,7 +15,7 @@ from traceqa.core.settings import Settings
 from traceqa.insights.baseline import Baseline, BaselineResult, apply_baseline
 from traceqa.insights.checks import (
     Check,
-    Status,
+    GateStatus,
     check_completeness,
     check_coverage,
     check_judge,
@@ -33,8 +33,8 @@ from traceqa.insights.score import Score, corrected_score
 from traceqa.insights.waivers import apply_waivers
 from traceqa.models.properties import properties_of
 
-_WORST_FIRST: tuple[Status, ...] = ("failed", "incomplete", "passed")
-_EXIT_CODES: dict[Status, int] = {"failed": 1, "incomplete": 3, "passed": 0}
+_WORST_FIRST: tuple[GateStatus, ...] = ("failed", "incomplete", "passed")
+_EXIT_CODES: dict[GateStatus, int] = {"failed": 1, "incomplete": 3, "passed": 0}
 
 
 @dataclass(frozen=True)
@@ -84,7 +84,7 @@ class GateResult:
     honour_reviews: bool = False  # Whether the reviews had a part in the checks.
 
     @property
-    def status(self) -> Status:
+    def status(self) -> GateStatus:
         return min((check.status for check in self.checks), key=_WORST_FIRST.index, default="passed")
 
     @property

@@ -60,7 +60,7 @@ def compare_references(
 
 
 def stored_side(letter: str, store: Store, run: RunInfo) -> Side:
-    """The results of a column that was removed from a taskset stay in the store, and are left out here."""
+    """Only the agents that `run` lists count, since a taskset may have gained a column after it was read."""
     return Side(letter, store.load(run, [agent.name for agent in run.agents]))
 
 

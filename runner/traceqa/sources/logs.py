@@ -13,12 +13,12 @@ from traceqa.sources.registry import readers_for
 from traceqa.sources.turns import text_may_hold_a_turn
 
 
-def add_log(trace: Trace, log: File, was_read: bool, allowance: archives.Allowance | None = None) -> None:
-    """Add to the trace what only this log holds. `was_read` says that the trace's reader has taken it in already."""
+def add_log(trace: Trace, log: File, is_taken_in: bool, allowance: archives.Allowance | None = None) -> None:
+    """Add to the trace what only this log holds. `is_taken_in` says that the trace's reader has read it already."""
     if triage.is_packed_data(log.path):
         _add_packed_logs(trace, log.path, allowance or archives.Allowance.for_file(log.path))
     elif triage.holds_json(log, is_expected=False):
-        _add_plain_log(trace, log, was_read)
+        _add_plain_log(trace, log, is_taken_in)
 
 
 def _add_packed_logs(trace: Trace, path: Path, allowance: archives.Allowance) -> None:
@@ -27,14 +27,14 @@ def _add_packed_logs(trace: Trace, path: Path, allowance: archives.Allowance) ->
             raise UnreadableError(f"of its member {name}, {why}")
         for member in [content.path, *sorted(content.path.glob("**/*"))]:
             if member.is_file():
-                add_log(trace, File(member), was_read=False, allowance=allowance)
+                add_log(trace, File(member), is_taken_in=False, allowance=allowance)
 
 
-def _add_plain_log(trace: Trace, log: File, was_read: bool) -> None:
+def _add_plain_log(trace: Trace, log: File, is_taken_in: bool) -> None:
     name = log.path.name
     readers = [reader for reader in readers_for(None) if reader.unit in ("document", "line")]
     is_all_placed = False
-    if not was_read:
+    if not is_taken_in:
         logged = [reading.trace for reading in Documents(log, readers, name, is_a_log=True)]
         for other in logged:
             add_unread_steps(trace, other, name)

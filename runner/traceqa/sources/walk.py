@@ -259,7 +259,7 @@ class Walk:
         own_logs = {path.resolve(): path for path in [*referred, *logs] if not self._is_excluded(path)}
         for real_path, path in own_logs.items():
             try:
-                add_log(reading.trace, File(path), was_read=real_path in reading.used, allowance=self._allowance)
+                add_log(reading.trace, File(path), is_taken_in=real_path in reading.used, allowance=self._allowance)
             except READ_ERRORS as error:
                 row = _error_row(f"{reading.trace.id}/{path.name}", path, cause(error), holder)
                 row.trace.location = locator.of_unread_log(real_path)

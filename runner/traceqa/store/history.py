@@ -9,7 +9,7 @@ from collections.abc import Iterable, Sequence
 from typing import Any
 
 from traceqa.core.history import AgentVersion, ContentLabel, PastResult, Place
-from traceqa.core.records import Analysis, ReviewRecord, TraceRecord
+from traceqa.core.records import Analysis, LabelRecord, TraceRecord
 from traceqa.store import rows
 from traceqa.store.database import Database
 from traceqa.store.reviews import ContentDigests
@@ -190,7 +190,7 @@ class HistoryTables:
             for content, trace_id, task_id, target in self._database.query(sql, agent)
         ]
 
-    def with_content(self, label: ReviewRecord) -> ContentLabel:
+    def with_content(self, label: LabelRecord) -> ContentLabel:
         """A label names only an id, which may be that of a trace or of a task."""
         sql = "SELECT task_id FROM traces WHERE run_id = ? AND trace_id = ?"
         task_ids = self._database.column(sql, label.run_id, label.subject_id)

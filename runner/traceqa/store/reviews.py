@@ -4,7 +4,7 @@ from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 
 from traceqa.core.content import task_digest
-from traceqa.core.records import Analysis, ReviewRecord, TraceRecord
+from traceqa.core.records import Analysis, LabelRecord, TraceRecord
 from traceqa.core.review import Review, deciding_review, query_digest
 from traceqa.store.database import Database
 from traceqa.store.rows import trace_from_row
@@ -85,7 +85,7 @@ class ReviewTable:
 
     # Labels
 
-    def plain_labels(self, *, run_id: str | None = None, agent: str | None = None) -> list[ReviewRecord]:
+    def plain_labels(self, *, run_id: str | None = None, agent: str | None = None) -> list[LabelRecord]:
         """The labels that were given without a reason: all, or those of one run or one agent."""
         rows = self._database.query(
             """SELECT run_id, agent, id, target FROM labels
@@ -93,9 +93,9 @@ class ReviewTable:
             run_id,
             agent,
         )
-        return [ReviewRecord(row["agent"], row["id"], bool(row["target"]), row["run_id"]) for row in rows]
+        return [LabelRecord(row["agent"], row["id"], bool(row["target"]), row["run_id"]) for row in rows]
 
-    def labels(self, *, run_id: str | None = None, agent: str | None = None) -> list[ReviewRecord]:
+    def labels(self, *, run_id: str | None = None, agent: str | None = None) -> list[LabelRecord]:
         """The plain labels, and one for each result on content that has a review, in whichever run."""
         plain = self.plain_labels(run_id=run_id, agent=agent)
         labels = {(label.run_id, label.agent, label.subject_id): label for label in plain}
@@ -107,7 +107,7 @@ class ReviewTable:
             if not review and key not in labels:
                 review = _latest_that_labels(analysis, reviews)
             if review:
-                labels[key] = ReviewRecord(analysis.agent, subject_id, review.decision == "missed", analysis.run_id)
+                labels[key] = LabelRecord(analysis.agent, subject_id, review.decision == "missed", analysis.run_id)
         return list(labels.values())
 
     def save_label(self, analysis: Analysis, should_flag: bool) -> None:
