@@ -1,14 +1,18 @@
 """The sources that are on this machine: files and folders, and traces that a program holds."""
 
+import math
 import os
 import re
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import get_args
 
 from traceqa.core.errors import SetupError
-from traceqa.core.trace import Trace
+from traceqa.core.trace import Role, Trace
+from traceqa.sources import rewards
 from traceqa.sources.finish import finish
+from traceqa.sources.problems import unreadable
 from traceqa.sources.readers import cua
 from traceqa.sources.source import Found
 from traceqa.sources.walk import Walk
@@ -53,10 +57,25 @@ class PythonSource:
 
     def find(self) -> Iterator[Found]:
         # A trace that was loaded from a file may have been changed since, so that file is not what will be judged.
-        yield Found(finish(replace(self.trace, location=None)), Path())
+        yield Found(finish(_checked(replace(self.trace, location=None))), Path())
 
     def fetch(self, found: Found) -> Trace:
         return found.trace
 
     def close(self) -> None:
         """Nothing stays open between calls."""
+
+
+def _checked(trace: Trace) -> Trace:
+    """No reader has checked it, and these two mistakes would keep it from the gate or from the score."""
+    roles = get_args(Role)
+    for number, step in enumerate(trace.steps, start=1):
+        if step.role not in roles:
+            why = f"step {number} has the role {step.role!r}, so give it one of {', '.join(roles)}"
+            return replace(unreadable(trace.id, trace.format, "this trace from Python", why), task_id=trace.task_id)
+
+    if trace.reward is None or math.isfinite(trace.reward):
+        return trace
+    ungraded = replace(trace, reward=None, grading=replace(trace.grading, is_expected=True), gaps=list(trace.gaps))
+    rewards.grade(ungraded, float(trace.reward))
+    return ungraded
