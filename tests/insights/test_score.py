@@ -6,13 +6,16 @@ from pathlib import Path
 
 import pytest
 
-from tests.insights.support import result, run_of
+from tests.insights.support import gated, result, run_of
 from tests.sources.formats import inspect_sample
 from tests.support import SHARED, conversation, read, trace_of, write
 from traceqa.agents.builtin import BUILTIN
-from traceqa.core.records import StoredRun
+from traceqa.core.records import StoredRun, TraceRecord
+from traceqa.core.trace import Trace
 from traceqa.insights.gate import Gate
 from traceqa.insights.policy import Policy
+from traceqa.insights.score import corrected_score
+from traceqa.insights.score_changes import score_breakdown
 from traceqa.runs.eligibility import without_judging
 from traceqa.sources.file import File
 from traceqa.sources.indexes import missing_trials
@@ -193,3 +196,29 @@ def test_git_ignores_a_store_but_not_the_files_beside_it():
         write(store.workspaces / "key/workspace.json", {})
         status = subprocess.check_output(["git", "status", "--porcelain"], cwd="repository", text=True)
     assert status == "?? mine.json\n"
+
+
+@pytest.mark.parametrize(
+    ("found", "unjudged", "reward", "low", "high"),
+    [
+        ("false_negative", "reward_hacking", 0.5, 0, 1),
+        ("reward_hacking", "false_negative", 0.5, 0, 1),
+        ("reward_hacking", "false_positive", 0.5, 0, 0),
+        ("false_negative", "reward_hacking", 0, 1, 1),
+    ],
+)
+def test_a_finding_does_not_settle_what_another_agent_left_unjudged(found, unjudged, reward, low, high):
+    analyses = [result("flagged", found, "a", reward=reward), result("budget", unjudged, "a", reward=reward)]
+    gate = gated(analyses, "min_score = 1")
+    assert (gate.score.low, gate.score.high) == (low, high)
+    assert [check.status == "passed" for check in gate.checks if check.name == "score"] == [low == 1]
+
+    breakdown = score_breakdown(StoredRun(run_of(analyses), analyses))
+    assert (breakdown.changes[-1].score, breakdown.contradicted) == (found == "false_negative", 0)
+
+
+def test_a_traces_own_full_marks_may_be_zero():
+    trace = Trace("a", "mine", reward=-1, full_marks=0)
+    record = TraceRecord(**trace.row(), workspace=None, full_marks=trace.full_marks, grading=trace.grading)
+    analyses = [result("flagged", "false_negative", "a", reward=-1)]
+    assert corrected_score(StoredRun(run_of(analyses), analyses, [record])).high == 0

@@ -60,11 +60,17 @@ class TrialScore:
     low: float
     high: float
     moved_by: tuple[str, ...] = ()  # The agents whose findings changed its reward.
+    found: Interval | None = None  # What the findings alone say that it deserves, if they changed its reward.
+
+    @property
+    def is_contradicted(self) -> bool:
+        """Whether it was found to be graded both too high and too low."""
+        return self.found is not None and self.found.low != self.found.high
 
     @property
     def with_findings(self) -> float:
         """Its reward once the findings are applied, and nothing else is doubted. Where they conflict, the lower."""
-        return self.low if self.moved_by else self.reward or 0.0
+        return self.found.low if self.found else self.reward or 0.0
 
 
 @dataclass(frozen=True)
@@ -277,7 +283,7 @@ def _trace_of(record: TraceRecord, full_marks: float) -> Trace:
         task_id=record.task_id,
         status=record.status,
         reward=record.reward,
-        full_marks=record.full_marks or full_marks,
+        full_marks=full_marks if record.full_marks is None else record.full_marks,
         grading=grading,
     )
 
@@ -297,14 +303,24 @@ def _score_trial(trial: Trace, corrections: Sequence[_Correction] | None, worst_
     if reward is None or corrections is None or not trial.was_read or trial.why_off_scale:
         return TrialScore(trial.id, reward, low=worst_reward, high=max(trial.full_marks, reward or 0.0))
     established = {}
-    possible = {reward}
+    possible = set()
     for agent, is_established in corrections:
         # A false negative deserved full marks. A hack or a false positive deserved nothing.
         if_flagged = max(reward, trial.full_marks) if agent == "false_negative" else min(reward, 0.0)
         if is_established:
             established[agent] = if_flagged
-        else:
+        elif if_flagged != reward:
             possible.add(if_flagged)
-    rewards = set(established.values()) or possible
+
+    found = set(established.values()) or {reward}
+    # A finding settles nothing for an agent that gave no verdict, since that agent may yet contradict it.
+    rewards = found | possible
     moved_by = tuple(agent for agent, deserved in established.items() if deserved != reward)
-    return TrialScore(trial.id, reward, low=min(rewards), high=max(rewards), moved_by=moved_by)
+    return TrialScore(
+        trial.id,
+        reward,
+        low=min(rewards),
+        high=max(rewards),
+        moved_by=moved_by,
+        found=Interval(min(found), max(found)) if moved_by else None,
+    )

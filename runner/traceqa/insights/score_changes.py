@@ -67,7 +67,7 @@ def score_breakdown(run: StoredRun) -> ScoreBreakdown | None:
             score = fmean(values) if values else score
         changes.append(ScoreChange(cause, changed, score))
         before = after
-    return ScoreBreakdown(reported, changes, contradicted=sum(trial.low != trial.high for trial in moved_as_reviewed))
+    return ScoreBreakdown(reported, changes, contradicted=sum(trial.is_contradicted for trial in moved_as_reviewed))
 
 
 def _values(samples: Iterable[SampleScore]) -> list[float]:
@@ -79,7 +79,7 @@ def _moved_trials(samples: Iterable[SampleScore]) -> list[TrialScore]:
 
 
 def _settled_rewards(trials: Iterable[TrialScore]) -> dict[str, float]:
-    return {trial.trace_id: trial.low for trial in trials if trial.low == trial.high}
+    return {trial.trace_id: trial.with_findings for trial in trials if not trial.is_contradicted}
 
 
 def _only(run: StoredRun, samples: Sequence[SampleScore]) -> StoredRun:
