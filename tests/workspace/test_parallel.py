@@ -101,6 +101,14 @@ def test_a_process_that_dies_stops_the_run():
 
 
 @needs_two_cores
+def test_no_process_starts_while_nothing_waits_for_the_traces():
+    before = children()
+    preparations = [Preparation(TRACE, os.getpid, is_costly=True)] * 80
+    for _ in slowly(in_parallel(preparations, Settings(), is_awaited=lambda: False)):
+        assert children() <= before
+
+
+@needs_two_cores
 def test_a_process_that_cannot_start_costs_nothing(monkeypatch):
     for executable in ("/bin/false", "/absent"):
         monkeypatch.setattr(sys, "executable", executable)

@@ -3,6 +3,7 @@
 import threading
 from collections.abc import Generator, Iterator
 from contextlib import AbstractContextManager, closing, nullcontext
+from functools import partial
 from queue import Empty, SimpleQueue
 
 from traceqa.agents.agent import Agent
@@ -14,7 +15,7 @@ from traceqa.core.logs import log
 from traceqa.core.records import Analysis, RunInfo, now
 from traceqa.core.settings import DEFAULT_MODEL, Settings
 from traceqa.core.text import visible
-from traceqa.core.trace import Trace
+from traceqa.core.trace import ROUNDING, Trace
 from traceqa.models.properties import properties_of
 from traceqa.runs.executors.executor import Executor
 from traceqa.runs.executors.local import LocalExecutor
@@ -157,7 +158,8 @@ class Batch:
 
     def _plan(self, planner: Planner, scheduler: Scheduler, submission: Submission) -> None:
         try:
-            for analysis in planner.plan_all(self._traces(submission.stop), submission.agents):
+            is_awaited = partial(scheduler.is_short_of_work, submission)
+            for analysis in planner.plan_all(self._traces(submission.stop), submission.agents, is_awaited):
                 self.planned += 1
                 self.info.redactions = planner.redactions
                 if analysis.state == "idle":
@@ -177,7 +179,7 @@ class Batch:
         watch = Watch(self._scan, self._watch_ended) if self.request.watch else None
         has_warned = False
         for trace in watch or self._scan:
-            if not has_warned and (trace.reward or 0) > trace.full_marks:
+            if not has_warned and (trace.reward or 0) > trace.full_marks + ROUNDING:
                 has_warned = True
                 log.warning(
                     f"{trace.id} has a reward of {trace.reward:g}, but full marks are {trace.full_marks:g}, so "

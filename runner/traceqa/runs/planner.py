@@ -2,7 +2,7 @@
 
 import threading
 from collections import defaultdict
-from collections.abc import Collection, Iterable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import partial
 from typing import Any
@@ -89,10 +89,16 @@ class Planner:
         for trace in traces:
             yield with_redacted_ids(trace, self._settings.redact)
 
-    def plan_all(self, traces: Iterable[Trace], agents: Sequence[Agent]) -> Iterator[Analysis]:
-        """Plan each trace as it comes. The analyses of tasks come last, when all their traces are known."""
+    def plan_all(
+        self, traces: Iterable[Trace], agents: Sequence[Agent], is_awaited: Callable[[], bool] = lambda: True
+    ) -> Iterator[Analysis]:
+        """Plan each trace as it comes. The analyses of tasks come last, when all their traces are known.
+
+        `is_awaited` says whether the analyses are about to run out of traces, so that more cores should prepare them.
+        """
         task_workspaces: dict[tuple[str, str | None], list[str]] = defaultdict(list)  # By agent and task.
-        for preparation, _ in in_parallel(map(self._preparation, self.redacted(traces)), self._settings):
+        preparations = map(self._preparation, self.redacted(traces))
+        for preparation, _ in in_parallel(preparations, self._settings, is_awaited):
             trace = preparation.trace
             workspace = self._add_trace(preparation)
             if self._replays and workspace:

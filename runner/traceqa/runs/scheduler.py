@@ -102,6 +102,10 @@ class Scheduler:
             submission.waiting += len(analyses)
             self._start_workers(len(analyses))
 
+    def is_short_of_work(self, submission: Submission) -> bool:
+        """Whether too few of its analyses are waiting to fill every slot once more."""
+        return submission.waiting < self._slots
+
     def complete(self, submission: Submission) -> None:
         """Nothing more will be added to the submission."""
         with self._lock:

@@ -51,10 +51,13 @@ class _Pending(Generic[Outcome]):
 
 
 def in_parallel(
-    preparations: Iterable[Preparation[Outcome]], settings: Settings
+    preparations: Iterable[Preparation[Outcome]], settings: Settings, is_awaited: Callable[[], bool] = lambda: True
 ) -> Generator[tuple[Preparation[Outcome], Outcome], None, None]:
-    """Each with its call's outcome. An error, of the source or of a call, is raised in its place in the order."""
-    read_ahead = _ReadAhead[Outcome](min(usable_cores(), settings.jobs))
+    """Each with its call's outcome. An error, of the source or of a call, is raised in its place in the order.
+
+    No process starts while `is_awaited` says that the caller's work does not wait for more traces.
+    """
+    read_ahead = _ReadAhead[Outcome](min(usable_cores(), settings.jobs), is_awaited)
     # The thread is a daemon, since a source that hangs must not hold up Ctrl-C.
     threading.Thread(target=read_ahead.read, args=(preparations,), daemon=True).start()
     try:
@@ -68,7 +71,8 @@ def in_parallel(
 class _ReadAhead(Generic[Outcome]):
     """The queue between the thread that reads and the caller, and the processes that work on it."""
 
-    def __init__(self, cores: int) -> None:
+    def __init__(self, cores: int, is_awaited: Callable[[], bool]) -> None:
+        self._is_awaited = is_awaited
         # In a frozen program, sys.executable is that program and not an interpreter.
         can_start_processes = sys.executable and not getattr(sys, "frozen", False)
         self._most_processes = cores - 1 if can_start_processes else 0
@@ -138,10 +142,10 @@ class _ReadAhead(Generic[Outcome]):
         return None
 
     def _needs_another_process(self) -> bool:
-        """They start one at a time, and only while traces come faster than they are prepared."""
+        """They start one at a time, and only while traces are both read and used faster than they are prepared."""
         if self._is_closed or len(self._processes) >= self._most_processes:
             return False
-        is_behind = len(self._queue) > 1
+        is_behind = len(self._queue) > 1 and self._is_awaited()
         is_one_starting = not all(process.is_ready for process in self._processes)
         return self._costly_traces > _TRACES_BEFORE_PROCESSES and is_behind and not is_one_starting
 
