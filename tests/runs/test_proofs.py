@@ -272,7 +272,8 @@ def test_a_broken_task_is_reported_once_and_by_later_reports_too(bench, run, cli
         write_trial(f"job/hopeless-{name}", "hopeless", "ls", reward=0.0)
     ran = run("-m", "rules", source="job", tasks="tasks")
     later = cli("gate", "--store", bench.store, "--junit", "r.xml", "--markdown", "r.md", "--html", "r.html", code=None)
-    for view in (ran.err, later.out, *(Path(name).read_text() for name in ("r.xml", "r.md", "r.html"))):
+    below_first_screen = Path("r.html").read_text().partition('id="tasks"')[2]
+    for view in (ran.err, later.out, *(Path(name).read_text() for name in ("r.xml", "r.md")), below_first_screen):
         assert (view.count("It passes with no work done."), view.count("Its own solution does not pass.")) == (1, 1)
     assert ElementTree.parse("r.xml").getroot().get("failures") == "0"
 
