@@ -131,3 +131,16 @@ def test_a_gate_imports_neither_the_readers_nor_redaction(cli):
     imports = subprocess.run(command, capture_output=True, text=True).stderr
     assert "flagged" in Path("report.html").read_text() and "traceqa.store.store" in imports
     assert "traceqa.sources.walk" not in imports and "traceqa.workspace.redaction" not in imports
+
+
+@pytest.mark.parametrize(
+    ("model", "module", "extra"), [("openai-chat/m", "openai", "openai"), ("bedrock/m", "botocore", "bedrock")]
+)
+def test_serve_names_a_missing_extra_as_it_starts_and_still_serves(no_engine, cli, monkeypatch, model, module, extra):
+    served = []
+    monkeypatch.setattr("traceqa.web.server.serve", lambda state, *_, **__: served.append(state.close()))
+    monkeypatch.setenv("OPENAI_API_KEY", "sk-unused")
+    monkeypatch.setitem(sys.modules, module, None)
+    assert f"pip install 'traceqa[{extra}]'" in cli("serve", "-m", model, "--port", "0").err
+    assert "cannot run" not in cli("serve", "--port", "0").err
+    assert len(served) == 2

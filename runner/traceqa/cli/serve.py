@@ -1,11 +1,14 @@
 """The `traceqa serve` command, which starts the web app."""
 
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 from typer import Argument, Context, Option
 
 from traceqa.cli import options as o
 from traceqa.core.errors import SetupError
+
+if TYPE_CHECKING:
+    from traceqa.core.settings import Settings
 
 
 def serve(
@@ -33,6 +36,7 @@ def serve(
     from traceqa.web.state import AppState
 
     settings = o.settings_from(context)
+    _warn_of_unusable_models(settings)
     request = RunRequest(sources=sources or (), agents=agent or ())
     with server.listen(host, port) as listener, Store(settings.store, create=True) as opened, opened.in_use():
         if opened.is_live("web"):
@@ -42,6 +46,20 @@ def serve(
                 define_taskset(opened, name, request, settings.full_marks)
             state = AppState(opened, settings, request)
             server.serve(state, listener, token, hosts=[host, *(allow_host or ())], announce=_print_address)
+
+
+def _warn_of_unusable_models(settings: "Settings") -> None:
+    """Name a missing extra or key now, and not at the first click. Stored verdicts can be read without either."""
+    from traceqa.cli.output import say
+    from traceqa.models import providers
+
+    first = settings.default_model
+    needed = {providers.provider_of(model, settings) for model in (first, settings.second_model(first)) if model}
+    for provider in sorted(needed - {"anthropic"}):  # Its SDK is always installed, and is slow to import.
+        try:
+            providers.connect(provider, settings).close()
+        except SetupError as error:
+            say(f"{error} Until then, that model cannot run.", "yellow")
 
 
 def _print_address(url: str) -> None:
