@@ -30,8 +30,8 @@ def ls(
 ) -> None:
     """List the traces as they are read.
 
-    The formats are atif, claude-code, cua-bench, harbor, hud, inspect, messages, mini-swe-agent, otlp, swe-agent,
-    tau2, terminal-bench, verifiers and verl. Parquet is read like JSON Lines.
+    The formats are atif, claude-code, codex, cua-bench, gemini-cli, harbor, hud, inspect, messages, mini-swe-agent,
+    openhands, otlp, swe-agent, tau2, terminal-bench, verifiers and verl. Parquet is read like JSON Lines.
     """
     from traceqa.cli.output import err, print_excluded, print_json, print_passed_over, print_table
     from traceqa.workspace.redaction import with_redacted_provenance

@@ -12,7 +12,7 @@ def validate(
     context: Context,
     labels: Annotated[
         Path | None,
-        Argument(metavar="LABELS", help="CSV or JSON Lines: id, target and optionally agent. Default: your reviews."),
+        Argument(metavar="LABELS", help="CSV or JSON Lines: id, target and optionally agent. Needed without --agent."),
     ] = None,
     run: o.RunName = None,
     agent: Annotated[o.Texts, Option("--agent", "-a", metavar="NAME", help="Only this agent.")] = None,
