@@ -8,8 +8,9 @@ from typing import get_args
 
 import pytest
 
-from tests.support import ROOT, conversation, trace_of
+from tests.support import EXAMPLES, ROOT, conversation, trace_of
 from traceqa.core.trace import Status
+from traceqa.sources.registry import READERS
 
 DOCS = ROOT / "docs"
 PACKAGE = ROOT / "runner" / "traceqa"
@@ -88,3 +89,16 @@ def test_each_link_leads_somewhere(page):
 def test_the_readme_links_to_every_page():
     readme = (ROOT / "README.md").read_text()
     assert [page.name for page in DOCS.glob("*.md") if f"(docs/{page.name})" not in readme] == []
+
+
+def test_the_help_of_ls_and_the_table_of_formats_name_every_reader(cli):
+    names = {reader.name for reader in READERS}
+    listed = re.search(r"The formats are (.+?)\.", cli("ls", "--help").out, re.DOTALL)[1]
+    assert set(re.findall(r"[\w-]+", re.sub(r"-\n *", "-", listed))) - {"and"} == names
+    assert names <= set(re.findall(r"^\| `(.+?)` \|", (DOCS / "sources.md").read_text(), re.MULTILINE))
+
+
+def test_results_describes_every_field_of_a_result(no_engine, cli):
+    row = cli("run", EXAMPLES / "revenue.json", "-a", "reward_hacking", "--json").rows[0]
+    cells = re.findall(r"^\| (`.+?`) \|", (DOCS / "results.md").read_text(), re.MULTILINE)
+    assert row.keys() <= set(re.findall(r"\w+", " ".join(cells)))
