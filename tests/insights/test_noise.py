@@ -88,6 +88,20 @@ def test_unjudged_trials_do_not_hide_a_rise():
     assert not passes(trials(1, 1), trials(5))
 
 
+def test_a_task_does_not_improve_by_losing_its_findings_to_unjudged_trials():
+    old = trials(1) + tasks(100, 2) + tasks(5, 1, "lost")
+    new = trials(5) + tasks(100, 2)
+    assert passes(old, new + tasks(5, 0, "lost"))
+    assert not passes(old, new + tasks(5, 0, "lost", unjudged=1))
+
+
+def test_a_task_does_not_improve_by_losing_its_findings_to_trials_that_name_no_task():
+    old = tasks(5, 1) + trials(0)
+    new = tasks(5, 0, total=4) + trials(1)
+    assert passes(old, new)
+    assert not passes(old, new + [result("error", task=None) for _ in range(5)])
+
+
 def test_the_output_says_what_was_noise_and_what_was_not(cli):
     Path("traceqa.toml").write_text("[gate]\nallow_noise = true")
     night("old", trials(1, task="slight") + trials(1, task="steep") + trials(3, task="better"))

@@ -55,7 +55,7 @@ class NoiseTest:
         self._pooled_rises = self._find_pooled_rises()
         self._task_chances: dict[float, float] = {}
         self._comes_and_goes = cache(self._find_whether_it_comes_and_goes)
-        self._improved_tasks = sum(counts.has_fallen for counts in self._counts[_ALL].values())
+        self._improved_tasks = sum(self._at_worst(task, _ALL).has_fallen for task in self._counts[_ALL])
 
     def objection(self, task: str, finding: Finding) -> str | None:
         """Why noise does not explain a finding. None if it does."""
@@ -83,23 +83,29 @@ class NoiseTest:
     def _find_whether_it_comes_and_goes(self, finding: Finding) -> bool:
         """A flaky task may have had no finding by luck. That is believed if other tasks have lost such a finding."""
         tasks_without_it = 0
-        for task, counts in self._counts.get(_Group(finding.kind), {}).items():
-            is_gone = not counts.new and not self._unread(self._new[task])
+        of_its_kind = _Group(finding.kind)
+        for task in self._counts.get(of_its_kind, {}):
+            is_gone = not self._at_worst(task, of_its_kind).new
             if is_gone and self._old[task].count_as_bad_as(finding, self._severities):
                 tasks_without_it += 1
                 if tasks_without_it == _MIN_IMPROVED_TASKS:
                     return True
         return False
 
-    def _rise_on_task(self, task: str, group: _Group) -> str | None:
-        """Each unjudged trial is taken at its worst: as clean in the old run, and as a finding in the new one."""
+    def _at_worst(self, task: str, group: _Group) -> Counts:
+        """Each unjudged trial is taken as clean in the old run, and as a finding in the new one."""
         counts = self._counts[group][task]
         # A trial that could not be read may have no task, and is then a trial too few for some task.
         absent = min(self._unjudged_with_no_task, max(0, counts.old_trials - counts.new_trials))
         unread = self._unread(self._new[task]) + absent
-        worst = counts._replace(new=counts.new + unread, new_trials=counts.new_trials + absent)
+        return counts._replace(new=counts.new + unread, new_trials=counts.new_trials + absent)
+
+    def _rise_on_task(self, task: str, group: _Group) -> str | None:
+        counts = self._counts[group][task]
+        worst = self._at_worst(task, group)
         if not self._is_significant(p_value(worst)):
             return None
+        unread = worst.new - counts.new
         if unread:
             return f"{group} may have risen {worst}, counting {count(unread, 'unjudged trial')}"
         return f"{group} rose {counts}"
