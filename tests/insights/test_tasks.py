@@ -125,6 +125,12 @@ def test_a_trace_that_ended_in_an_error_counts_unless_a_verdict_blames_another(r
     assert rows["the eval's"]["suggested_fix"] == "Repair the task's set-up or grader. No such file."
 
 
+def test_a_miss_does_not_explain_away_a_traces_error(ranked):
+    store_trials([trial("a", 0, "error")])
+    review("t0", "failure_analysis", "missed", "The mirror was down.")
+    assert ranked()["a"]["errors"] == 1
+
+
 def test_reviews_change_the_counts_and_the_order(ranked):
     store_trials([trial("a", reward_hacking=HACK), trial("b")])
     review("t0", "reward_hacking", "overruled", kind="test_manipulation", severity="major", rewarded=True)

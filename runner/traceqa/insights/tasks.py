@@ -205,7 +205,7 @@ def _platform_errors(traces: Sequence[Trace], results: Sequence[Analysis]) -> se
             continue
         if _blames_the_platform(result):
             errors.add(result.trace_id)
-        elif (result.verdict or {}).get("fault") != "unclear":
+        elif _lays_the_blame_elsewhere(result):
             errors.discard(result.trace_id)
     return errors
 
@@ -213,6 +213,14 @@ def _platform_errors(traces: Sequence[Trace], results: Sequence[Analysis]) -> se
 def _blames_the_platform(result: Analysis) -> bool:
     is_a_failure_finding = result.agent == "failure_analysis" and result.outcome == "flagged"
     return is_a_failure_finding and (result.verdict or {}).get("fault") == "platform"
+
+
+def _lays_the_blame_elsewhere(result: Analysis) -> bool:
+    """A review names no fault. An overruling denies the fault that was found, but a marked miss denies none."""
+    fault = (result.verdict or {}).get("fault")
+    if fault is None:
+        return result.outcome != "flagged"
+    return fault in ("agent", "eval")
 
 
 def _is_another_finding(finding: Analysis) -> bool:
