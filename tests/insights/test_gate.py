@@ -131,6 +131,15 @@ def test_a_baseline_excuses_only_what_has_not_risen(cli, format):
     assert [gated(case, baseline=Path("old")).exit_code for case in cases] == [0, 0, 1, 1, 1, 1]
 
 
+@pytest.mark.parametrize("policy", ["", "allow_noise = true"])
+def test_an_export_of_findings_alone_does_not_pass_for_a_rate_of_100_percent(cli, policy):
+    stored(results(flagged=2, clean=8))
+    Path("old").write_text(cli("results", "--outcome", "flagged", "--json").out)
+    same, worse = (gated(results(flagged=number, clean=10 - number), policy, Path("old")) for number in (2, 10))
+    assert (same.exit_code, worse.exit_code) == (0, 1)
+    assert "only findings" in same.baseline.warnings[0]
+
+
 def test_a_single_old_run_does_not_excuse_many():
     old = write("old.jsonl", result("flagged").model_dump(mode="json"))
     assert [gated(results(flagged=number), baseline=old).exit_code for number in (1, 5)] == [0, 1]

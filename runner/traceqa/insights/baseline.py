@@ -67,9 +67,14 @@ def apply_baseline(
         if analysis.outcome == "flagged" and analysis.verdict and analysis.analysis_id not in leave_out
     ]
     current = FindingRates.of(run.analyses)
-    comparison = _compare(baseline.rates, current, findings, run.info, policy)
-    excused = [finding for finding in findings if finding.analysis_id in comparison.reasons]
+    old = baseline.rates
     warnings = []
+    # Without the trials that had no finding, every task's rate would be 100%, and could never rise.
+    if baseline.file and old.holds_only_findings:
+        old = old.with_trials_of(current)
+        warnings.append("The baseline holds only findings, so it is taken to have had as many trials as this run.")
+    comparison = _compare(old, current, findings, run.info, policy)
+    excused = [finding for finding in findings if finding.analysis_id in comparison.reasons]
     if baseline.file and run.info.run_id in baseline.rates.run_ids:
         warnings.append("The baseline holds this run's own results, so it cannot show what is new.")
     if baseline.run and baseline.run.started > run.info.started:

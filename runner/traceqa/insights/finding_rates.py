@@ -2,7 +2,7 @@
 
 from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -91,6 +91,21 @@ class FindingRates:
 
     def tasks(self, agent: str) -> Mapping[str, TaskResults]:
         return self._by_agent.get(agent, {})
+
+    @property
+    def holds_only_findings(self) -> bool:
+        """Whether every result on a task is a finding, as in an export with `--outcome flagged`."""
+        results = [of_task for tasks in self._by_agent.values() for of_task in tasks.values()]
+        return bool(results) and all(of_task.findings.total() == of_task.trials for of_task in results)
+
+    def with_trials_of(self, other: "FindingRates") -> "FindingRates":
+        """As if each of its runs had as many trials of each task as `other`. Those that it lacks are unjudged."""
+        by_agent: dict[str, dict[str, TaskResults]] = {agent: {} for agent in self._by_agent}
+        for agent, tasks in self._by_agent.items():
+            for task_id, results in tasks.items():
+                trials = other.tasks(agent).get(task_id, TaskResults()).trials * len(self.run_ids)
+                by_agent[agent][task_id] = replace(results, unjudged=max(results.unjudged, trials - results.judged))
+        return replace(self, _by_agent=by_agent)
 
     def _add(self, agent: str, task_id: str | None, outcome: str, reason: str | None, finding: Finding | None) -> None:
         if outcome not in (*JUDGED, *UNJUDGED):
