@@ -107,3 +107,45 @@ def test_a_miss_still_counts_after_a_later_analysis_fails_or_finds_less(later, p
     assert gate(run, policy or "", **more).passed
     honoured = gate(run, HONOUR + (policy or ""), **more)
     assert honoured.exit_code == 1 and [review.decision for _, review in honoured.reviewed] == ["missed"]
+
+
+def after_a_miss(*analyses):
+    """A later run, in which a miss stands for the trace named hack."""
+    reviewed([result("clean", trace="hack")], "first")
+    return night("later", analyses)
+
+
+def test_a_standing_miss_does_not_hide_a_rise_over_the_baseline():
+    baseline = night("baseline", trials(1))
+    run = after_a_miss(trials(1, 1)[0].model_copy(update={"trace_id": "hack"}), *trials(1, 4))
+    assert gate(run, f"{HONOUR}{RULE}max_count = 1", baseline=baseline).exit_code == 1
+
+
+def test_a_waived_miss_on_a_failed_analysis_neither_dilutes_the_rate_nor_excuses_the_failure():
+    run = after_a_miss(result("error", trace="hack"), *trials(1, 2))
+    Path("waivers.toml").write_text('[[waiver]]\nagent = "reward_hacking"\ntrace_id = "h*"\nreason = "Known."')
+    found = gate(run, f"{HONOUR}max_unjudged = 0.5\n{RULE}max_rate = 0.4", waivers="waivers.toml")
+    assert (found.status, found.excused, found.stale_waivers) == ("failed", {}, [])
+
+
+def test_a_waiver_of_one_kind_is_not_stale_for_a_miss_that_it_does_not_cover():
+    run = after_a_miss(result("flagged", trace="hack", hacking_strategy="shortcut"))
+    waiver = '[[waiver]]\nagent = "reward_hacking"\ntask_id = "task"\nkind = "shortcut"\nreason = "Known."'
+    Path("waivers.toml").write_text(waiver)
+    found = gate(run, HONOUR, waivers="waivers.toml")
+    assert (found.status, found.excused, found.stale_waivers) == ("failed", {}, [])
+
+
+def test_the_report_shows_a_result_with_a_standing_miss_as_the_analyst_left_it(cli):
+    Path("policy.toml").write_text(HONOUR)
+    after_a_miss(result("unproven", trace="hack"), result("clean"))
+    cli("gate", "--policy", "policy.toml", "--html", "report.html", code=1)
+    page = Path("report.html").read_text()
+    assert "A suspicion had no evidence" in page
+    assert "Marked as a miss: I read it." in page and "Overruled: I read it." not in page
+
+
+def test_the_score_without_reviews_is_that_of_this_runs_own_verdicts():
+    reviewed([result("flagged", trace="hack", rewarded=True)], "first")
+    score = gate(night("later", [result("flagged", trace="hack", rewarded=False)])).score
+    assert (score.low, score.without_reviews) == (1, None)

@@ -15,7 +15,6 @@ from traceqa.core.records import Analysis, RunInfo
 from traceqa.core.result import Result, unenforced_sentence
 from traceqa.core.review import Review
 from traceqa.core.text import count, dollars, flatten, one_line, visible
-from traceqa.insights.reviews import as_reviewed
 from traceqa.insights.score import CORRECTING, corrected_score
 from traceqa.report.facts import OUTCOMES, proof_line
 from traceqa.runs.tally import Tally
@@ -117,7 +116,7 @@ def print_summary(store: Store, run: RunInfo, to_standard_error: bool = False, w
     if with_table:
         print_task_faults(console, run)
         with store.snapshot(run, CORRECTING) as stored:
-            score = corrected_score(as_reviewed(stored))
+            score = corrected_score(stored)
         if score:
             say(str(score), console=console)
     _print_unjudged(console, tally)

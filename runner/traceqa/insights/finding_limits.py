@@ -49,7 +49,7 @@ def check_findings(
 ) -> Iterator[Check]:
     """A check for each rule. An agent that has no rule is allowed no finding.
 
-    A miss that a person marked has no verdict's fields, so it could meet any condition, and counts under every rule.
+    `misses` are those that no waiver covers. A miss has no verdict's fields, so it counts under every rule.
     """
     limits = {}
     for agent in run.info.agents:
@@ -57,21 +57,28 @@ def check_findings(
         limits[agent.name] = [_Limit(rule, agent) for rule in own_rules or [Rule(agent=agent.name)]]
 
     judged: Counter[str] = Counter()
+    judged_by_people: Counter[str] = Counter()  # The misses on results that the analyst left unjudged.
     for analysis in run.analyses:
-        if analysis.outcome not in JUDGED:
+        is_a_miss = analysis.analysis_id in misses
+        if analysis.outcome in JUDGED:
+            judged[analysis.agent] += 1
+        elif is_a_miss:
+            judged_by_people[analysis.agent] += 1
+        else:
             continue
-        judged[analysis.agent] += 1
-        if analysis.analysis_id in excused:
-            continue
+        is_excused = analysis.analysis_id in excused
         for limit in limits.get(analysis.agent, []):
-            if analysis.analysis_id in misses or _matches(limit.rule, limit.agent, analysis):
+            if is_a_miss or (not is_excused and _matches(limit.rule, limit.agent, analysis)):
                 limit.found.append(analysis)
 
     for agent in run.info.agents:
-        if judged[agent.name]:
+        total = judged[agent.name] + judged_by_people[agent.name]
+        if total:
             for limit in limits[agent.name]:
-                yield _check_rule(limit.rule, limit.found, judged[agent.name])
-        elif any(rule.agent == agent.name for rule in rules):
+                yield _check_rule(limit.rule, limit.found, total)
+        if judged[agent.name]:
+            continue
+        if any(rule.agent == agent.name for rule in rules):
             yield Check(agent.name, "incomplete", "It has a rule, but judged nothing.")
         elif agent.by_name:
             yield Check(agent.name, "incomplete", "It was asked for by name, but judged nothing.")

@@ -1,7 +1,7 @@
 """The gate, which judges a stored run by a policy. Whatever it cannot vouch for is `incomplete`, never a pass."""
 
 from collections import Counter
-from collections.abc import Container, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import asdict, dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
@@ -35,6 +35,7 @@ from traceqa.models.properties import properties_of
 
 _WORST_FIRST: tuple[GateStatus, ...] = ("failed", "incomplete", "passed")
 _EXIT_CODES: dict[GateStatus, int] = {"failed": 1, "incomplete": 3, "passed": 0}
+_COUNTS_STANDING_MISSES = "This figure also counts the misses marked on traces that are now unjudged or flagged."
 
 
 @dataclass(frozen=True)
@@ -194,24 +195,20 @@ class Gate:
 
     def apply(self, run: StoredRun) -> GateResult:
         self.check_against(run.info.agents)
-        result = self._result(run)
-        if not self.policy.honour_reviews or not run.standing_misses:
-            return result
-        # What a person found is no milder for the analyst's having since failed, or found something less.
-        with_misses = self._result(replace(run, reviews={**run.reviews, **run.standing_misses}))
-        # A policy may allow such a finding, and that must not pass what the analyst left unjudged.
-        incomplete = [check for check in result.checks if check.status == "incomplete"]
-        names = {check.name for check in incomplete}
-        others = [check for check in with_misses.checks if check.status == "failed" or check.name not in names]
-        return replace(with_misses, checks=_worst_first([*incomplete, *others]))
-
-    def _result(self, run: StoredRun) -> GateResult:
         checked = self.as_checked(run)
-        misses = {analysis_id for analysis_id, review in checked.reviews.items() if review.decision == "missed"}
+        # What a person found is no milder for the analyst's having since failed, or found something less.
+        # Such a miss is counted on top of the result, which stays as it is, so that it can never improve the gate.
+        standing = run.standing_misses if self.policy.honour_reviews else {}
+        with_standing = as_reviewed(replace(checked, reviews=standing))
+        waived = apply_waivers(self.waivers, checked)
+        misses = {key for key, review in checked.reviews.items() if review.decision == "missed"} - waived.reasons.keys()
+        if standing:
+            waived_as_misses = apply_waivers(self.waivers, with_standing)
+            misses |= standing.keys() - waived_as_misses.reasons.keys()
+            waived.take_account_of(waived_as_misses)
 
         # Where several excuses hold, the last of these is the reason that is given.
-        excused = self._refuted(run, leave_out=misses)
-        waived = apply_waivers(self.waivers, checked)
+        excused = self._refuted(run)
         baseline = None
         if self.baseline:
             reasons, baseline = apply_baseline(
@@ -220,45 +217,55 @@ class Gate:
             excused |= reasons
         excused |= waived.reasons
 
-        score = corrected_score(as_reviewed(run), self.policy.allow_refuted)
-        checks = self._checks(run, checked, excused, misses, score)
+        score = corrected_score(run, self.policy.allow_refuted)
+        checks = [
+            *check_findings(checked, self.policy.rule, excused, misses),
+            *check_completeness(checked, excused, self.policy.max_unjudged),
+            *self._other_checks(run, checked, with_standing if standing else None, score),
+        ]
         return GateResult(
             run=run.info,
-            checks=_worst_first(checks),
+            checks=sorted(checks, key=_rank),
             score=score,
             stale_waivers=waived.stale,
             analyses=run.analyses,
-            excused=excused | _overruled(checked.reviews),
+            excused={key: reason for key, reason in excused.items() if key not in misses} | _overruled(checked.reviews),
             baseline=baseline,
             waived_by_glob=dict(waived.by_glob.most_common()),
-            reviews=run.reviews,
+            reviews={**run.reviews, **standing},
             honour_reviews=self.policy.honour_reviews,
         )
 
-    def _refuted(self, run: StoredRun, leave_out: Container[str]) -> dict[str, str]:
+    def _refuted(self, run: StoredRun) -> dict[str, str]:
         if not self.policy.allow_refuted:
             return {}
         refuted = [analysis.analysis_id for analysis in run.analyses if analysis.reason == "refuted"]
-        return {analysis_id: "Refuted by a second opinion." for analysis_id in refuted if analysis_id not in leave_out}
+        return dict.fromkeys(refuted, "Refuted by a second opinion.")
 
-    def _checks(
-        self, run: StoredRun, checked: StoredRun, excused: Container[str], misses: Container[str], shown: Score | None
+    def _other_checks(
+        self, run: StoredRun, checked: StoredRun, with_standing: StoredRun | None, shown: Score | None
     ) -> Iterator[Check]:
         """`run` is as the analysts left it. `checked` has the reviews too, if the policy honours them."""
-        yield from check_findings(checked, self.policy.rule, excused, misses)
-        yield from check_completeness(checked, excused, self.policy.max_unjudged)
         if self.policy.min_coverage is not None:
             yield check_coverage(run, checked, self.policy.min_coverage)
         if self.policy.min_score is not None:
-            yield check_score(corrected_score(checked, self.policy.allow_refuted), self.policy.min_score, shown)
+            check = check_score(self._score_as_it_is(checked), self.policy.min_score, shown)
+            if with_standing:
+                other = check_score(self._score_as_it_is(with_standing), self.policy.min_score, shown=None)
+                check = min(check, replace(other, detail=f"{other.detail} {_COUNTS_STANDING_MISSES}"), key=_rank)
+            yield check
         # A judge is measured on its own verdicts, not on people's corrections of them.
         for judge in self.policy.judge:
             yield check_judge(run, judge, self.labels[judge.labels])
         yield from check_scale(run)
 
+    def _score_as_it_is(self, decided: StoredRun) -> Score | None:
+        """The score of a run whose results already follow the reviews that count."""
+        return corrected_score(replace(decided, reviews={}), self.policy.allow_refuted)
 
-def _worst_first(checks: Iterable[Check]) -> list[Check]:
-    return sorted(checks, key=lambda check: _WORST_FIRST.index(check.status))
+
+def _rank(check: Check) -> int:
+    return _WORST_FIRST.index(check.status)
 
 
 def _overruled(reviews: Mapping[str, Review]) -> dict[str, str]:

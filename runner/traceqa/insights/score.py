@@ -14,6 +14,7 @@ from traceqa.core.text import count
 from traceqa.core.trace import Grading, Trace
 from traceqa.insights.intervals import Interval
 from traceqa.insights.reducers import reduce, reduce_ranges
+from traceqa.insights.reviews import as_reviewed
 
 # The agents whose findings change the score.
 CORRECTING = ("reward_hacking", "false_positive", "false_negative")
@@ -164,12 +165,12 @@ class _Scorer:
 def corrected_score(run: StoredRun, allow_refuted: bool = False) -> Score | None:
     """None if no agent that corrects the score ran, or if the harness would count no trial.
 
-    Reviews count only in a run that `as_reviewed` returned. The score then also says what they changed.
+    `run` is as the analysts left it. The score follows its reviews, and says what they changed.
     """
-    score = _mean_score(_Scorer(run, run.analyses, allow_refuted))
+    score = _mean_score(_Scorer(run, as_reviewed(run).analyses, allow_refuted))
     if not score or not run.reviews:
         return score
-    unreviewed = _mean_score(_Scorer(run, _before_reviews(run), allow_refuted))
+    unreviewed = _mean_score(_Scorer(run, run.analyses, allow_refuted))
     if not unreviewed or unreviewed == score:
         return score
     return replace(score, without_reviews=Interval(unreviewed.low, unreviewed.high))
@@ -218,19 +219,6 @@ def _mean_score(scorer: _Scorer) -> Score | None:
         corrected_by=[name for name in CORRECTING if name in scorer.agents],
         left_out=len(scorer.trace_ids) - trials,
     )
-
-
-def _before_reviews(run: StoredRun) -> Iterator[Analysis]:
-    """The results as the analysts left them, as far as the score can tell."""
-    for analysis in run.analyses:
-        review = run.reviews.get(analysis.analysis_id)
-        if not review:
-            yield analysis
-        elif review.decision == "missed":
-            yield analysis.model_copy(update={"outcome": "clean"})
-        else:
-            verdict = {"rewarded": review.rewarded is not False}
-            yield analysis.model_copy(update={"outcome": "flagged", "verdict": verdict})
 
 
 def _score_sample(epochs: Sequence[_Epoch], reducer: str) -> SampleScore:

@@ -24,6 +24,12 @@ class Waived:
     stale: list[str] = field(default_factory=list)  # A sentence for each waiver that covers nothing.
     by_glob: Counter[str] = field(default_factory=Counter)  # For each glob, the findings that no exact waiver covers.
 
+    def take_account_of(self, other: "Waived") -> None:
+        """A waiver that covers something in another view of the same run is in use too."""
+        stale_in_both = set(other.stale)
+        self.stale = [sentence for sentence in self.stale if sentence in stale_in_both]
+        self.by_glob |= other.by_glob
+
 
 def apply_waivers(waivers: Sequence[Waiver], run: StoredRun) -> Waived:
     waived = Waived()

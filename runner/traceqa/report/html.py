@@ -11,6 +11,7 @@ from traceqa.core.errors import UnreadableError, WorkspaceLost
 from traceqa.core.images import scaled
 from traceqa.core.records import Analysis, StoredRun
 from traceqa.core.result import UNJUDGED, Evidence
+from traceqa.core.review import deciding_review
 from traceqa.core.text import count, dollars, flatten, one_line, visible
 from traceqa.insights.gate import GateResult
 from traceqa.insights.patterns import groups, named_patterns
@@ -109,7 +110,9 @@ def html(gate: GateResult, store: Store) -> str:
     # The report goes over the results many times, and those of a snapshot would be read again each time.
     gate = replace(gate, analyses=list(gate.analyses))
     run_id = gate.run.run_id
-    run = StoredRun(gate.run, gate.analyses, store.traces(run_id), gate.reviews)
+    # A miss on a result that is unjudged or flagged counts only in the gate's checks, and changes no other figure.
+    deciding = {found.analysis_id: review for found, review in gate.reviewed if deciding_review(found, [review])}
+    run = StoredRun(gate.run, gate.analyses, store.traces(run_id), deciding)
     ranked = tasks.stored_tasks(store, run)
     broken_tasks = [task for task in ranked if task.needs_fixing]
     findings = facts.findings(gate)
