@@ -184,6 +184,8 @@ CLUTTER = {
     "metrics.jsonl": '{"step": 1, "reward": 0.25}\n{"step": 2, "reward": 0.5}\n',
     "metrics.csv": "task,reward,tool_calls\nsort,1,12\n",
     "prompts.jsonl": json.dumps({"id": "a", "input": [{"role": "user", "content": "Sort the file."}]}),
+    "rewards.jsonl": '{"id": "a", "task_id": "t", "reward": 1}\n{"id": "b", "task_id": "t", "reward": 0}\n',
+    "summary.json": json.dumps({"id": "run-1", "score": 0.5, "error": 0.02, "messages": 0}),
     "staff.json": json.dumps([{"name": "A", "role": "engineer"}]),
     "locale.json": json.dumps({"messages": {"hello": "Good morning"}}),
     "run.log": "[2026-01-01 10:00:00] INFO started\n[2026-01-01 10:00:05] INFO agent finished\n",
@@ -192,6 +194,23 @@ CLUTTER = {
     "empty.txt": "",
     ".DS_Store": "\0\0\0\x01Bud1",
 }
+
+
+@pytest.mark.parametrize(
+    "record",
+    [
+        {"id": "x", "task_id": "t", "reward": 0, "error": "timeout"},
+        {"id": "x", "task_id": "t", "reward": 0},
+        {"ID": "x", "Reward": 1, "Messages": None},
+        {"instance_id": "t", "exception": {"type": "OSError"}},
+        [{"task_id": "t", "reward": 0, "trajectory": []}, {"task_id": "u", "reward": 0, "trajectory": []}],
+    ],
+)
+def test_a_crashed_trial_in_a_file_of_its_own_is_unreadable(record):
+    write(IN / "a.json", conversation())
+    write(IN / "b.json", record)
+    traces = list(Scan([str(IN)], load_settings()))
+    assert [trace.was_read for trace in traces] == [True, False]
 
 
 def test_ordinary_clutter_is_passed_over():

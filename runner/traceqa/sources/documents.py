@@ -21,7 +21,13 @@ from traceqa.sources.problems import READ_ERRORS, cause, unreadable
 from traceqa.sources.reader import Reader
 from traceqa.sources.readers import messages
 from traceqa.sources.records import BadLine, Record
-from traceqa.sources.turns import agent_turns, embedded_json, may_hold_a_conversation, text_may_hold_a_turn
+from traceqa.sources.turns import (
+    agent_turns,
+    embedded_json,
+    is_a_trial_without_turns,
+    may_hold_a_conversation,
+    text_may_hold_a_turn,
+)
 
 _UNKNOWN = "unknown"
 
@@ -195,6 +201,8 @@ class Documents:
             yield from readings
         elif first:
             yield from chain([first], readings)
+        elif not is_suspect and not self._is_a_log and is_a_trial_without_turns(value, is_alone):
+            yield _Unclaimed(part.name, where, "it records a trial, but no conversation", is_suspect=True)
         elif is_suspect or not self._is_a_log:
             yield _Unclaimed(part.name, where, unknown_format(self._readers), is_suspect)
 

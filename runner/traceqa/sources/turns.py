@@ -25,7 +25,10 @@ _ARGUMENT_KEYS = {"arguments", "args", "input", "action", "command", "parameters
 _PROMPT_KEYS = {"prompt", "messages", "question", "instruction", "query", "user", "human"}
 _REPLY_KEYS = ("completion", "response", "reply", "generation", "assistant", "model_output", "final_answer")
 _GRADE_KEYS = {"reward", "rewards", "score", "resolved"}
-_ID_KEYS = {"id", "trace_id", "task_id", "instance_id"}
+_OWN_ID_KEYS = {"id", "trace_id"}
+_TASK_ID_KEYS = {"task_id", "instance_id"}
+_ID_KEYS = _OWN_ID_KEYS | _TASK_ID_KEYS
+_ERROR_KEYS = ("error", "exception")
 _CONVERSATION_KEYS = ("messages", "traj", "trajectory", "conversation", "conversations", "transcript", "spans")
 _STEP_KEYS = ("steps", "actions", "turns", "events", "history", "commands", "rollout", "dialog", "dialogue", "chat")
 
@@ -106,6 +109,19 @@ def is_turn(record: Json) -> bool:
 def may_hold_a_conversation(value: Any) -> bool:
     """More cautious than `agent_turns`: it also takes text that looks like a transcript, and lists of steps."""
     return next(agent_turns(value), None) is not None or _has_signs(value)
+
+
+def is_a_trial_without_turns(value: Any, is_alone: bool) -> bool:
+    """What a harness writes for a trial that crashed. Rows of ids and grades alone are metrics, unless there is one."""
+    record = _in_lower_case(mapping(value))
+    is_graded = not _GRADE_KEYS.isdisjoint(record)
+    has_own_id = not _OWN_ID_KEYS.isdisjoint(record)
+    names_a_task = not _TASK_ID_KEYS.isdisjoint(record)
+    if any(key in record and record[key] in (None, "", []) for key in _CONVERSATION_KEYS):
+        return is_graded or has_own_id or names_a_task
+    if any(record.get(key) and isinstance(record[key], str | dict) for key in _ERROR_KEYS):
+        return is_graded or names_a_task
+    return is_alone and is_graded and has_own_id and names_a_task
 
 
 def _in_lower_case(record: Json) -> Json:
