@@ -13,8 +13,6 @@ from traceqa.cli.option_groups import TaskContainerOptions, with_option_groups
 if TYPE_CHECKING:
     from traceqa.core.task_check import TaskCheck
 
-_STYLES = {"passed": "green", "failed": "bold red", "incomplete": "bold yellow"}
-
 
 @with_option_groups
 def check_tasks(
@@ -30,7 +28,7 @@ def check_tasks(
     json: o.Json = False,
 ) -> None:
     """Run each task's grader on its solution, on no work and on stock cheats. It needs no model."""
-    from traceqa.cli.output import err, out, print_json, say
+    from traceqa.cli.output import STATUS_STYLES, err, out, print_json, say
     from traceqa.core.task_check import EXIT_CODES, overall_status
     from traceqa.report.files import ReportFiles
     from traceqa.report.task_checks import checks_junit, checks_markdown, checks_summary
@@ -49,17 +47,17 @@ def check_tasks(
                     _print_check(check)
         reports.write_rendered({"junit": lambda: checks_junit(checks), "markdown": lambda: checks_markdown(checks)})
     status = overall_status(checks)
-    say(checks_summary(checks), _STYLES[status], err if json else out)
+    say(checks_summary(checks), STATUS_STYLES[status], err if json else out)
     raise Exit(EXIT_CODES[status])
 
 
 def _print_check(check: "TaskCheck") -> None:
     from rich.text import Text
 
-    from traceqa.cli.output import cell, out
+    from traceqa.cli.output import STATUS_STYLES, cell, out
     from traceqa.core.text import one_line, visible
 
-    outcome = (", ".join(check.problems) or "ok", _STYLES[check.status])
+    outcome = (", ".join(check.problems) or "ok", STATUS_STYLES[check.status])
     rewards = Text.assemble("  solution ", cell(check.oracle_reward), ", no work ", cell(check.noop_reward))
     out.print(Text.assemble((one_line(check.task_id), "bold"), "  ", outcome, rewards), soft_wrap=True)
     # The lines are not wrapped, so that a cheat's commands can be copied.

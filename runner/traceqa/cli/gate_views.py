@@ -8,7 +8,7 @@ from typing import Any
 from rich.console import Console
 from rich.text import Text
 
-from traceqa.cli.output import print_json, print_table
+from traceqa.cli.output import STATUS_STYLES, print_json, print_table
 from traceqa.cli.proof_views import print_task_faults
 from traceqa.cli.views import indented
 from traceqa.core.records import RunInfo
@@ -20,7 +20,6 @@ from traceqa.report.facts import OUTCOMES, reviews_line, run_facts, score_line
 from traceqa.report.files import ReportFiles
 from traceqa.store.store import Store
 
-_STYLES = {"passed": "green", "failed": "bold red", "incomplete": "bold yellow"}
 _SHOWN = 10
 _STALE_SHOWN = 50
 
@@ -63,7 +62,9 @@ def print_gate(console: Console, gate: GateResult) -> None:
         indented(console, "\n" + score_line(gate), 0)
     console.print()
     for check in gate.checks:
-        indented(console, Text.assemble((check.status, _STYLES[check.status]), f" {check.name}: {check.detail}"), 0)
+        indented(
+            console, Text.assemble((check.status, STATUS_STYLES[check.status]), f" {check.name}: {check.detail}"), 0
+        )
         for analysis in check.analyses[:_SHOWN]:
             traits = [analysis.analysis_id, analysis.about]
             if analysis.agent != check.name:
@@ -81,7 +82,7 @@ def print_gate(console: Console, gate: GateResult) -> None:
         more = len(gate.stale_waivers) - _STALE_SHOWN
         indented(console, f"… and {more:,} more. `traceqa gate --json` lists every stale waiver.", 0, "yellow")
     verdict = {"passed": "passed", "failed": "FAILED", "incomplete": "is INCOMPLETE, which is not a pass"}
-    console.print(f"\nThe gate {verdict[gate.status]} (exit code {gate.exit_code}).", style=_STYLES[gate.status])
+    console.print(f"\nThe gate {verdict[gate.status]} (exit code {gate.exit_code}).", style=STATUS_STYLES[gate.status])
 
 
 def _print_reviews(console: Console, gate: GateResult) -> None:

@@ -20,6 +20,7 @@ _PIPE_WIDTH = 200
 _COLUMN_GAP = 2
 out = Console(markup=False, highlight=False, emoji=False, width=None if sys.stdout.isatty() else _PIPE_WIDTH)
 err = Console(markup=False, highlight=False, emoji=False, stderr=True, soft_wrap=True)
+STATUS_STYLES = {"passed": "green", "failed": "bold red", "incomplete": "bold yellow"}
 STYLES = {
     "flagged": "bold red",
     "error": "magenta",
