@@ -72,6 +72,11 @@ def test_a_count_is_unknown_where_no_verdict_answers_it(ranked, cli):
     assert "The run did not include false_positive, false_negative, failure_analysis." in printed
 
 
+def test_a_run_that_only_asked_a_question_does_not_clear_its_tasks(cli):
+    store_trials([trial("a", ask="answered")], agents=["ask"])
+    assert "No verdict says whether hacks, wrong grades or errors affect the 1 task." in cli("tasks").out
+
+
 def test_every_trace_is_in_a_row(ranked, cli):
     lost = [trial("a", None, "missing"), trial(None, None, "unreadable")]
     store_trials([*[trial(None, reward_hacking=HACK)] * 2, trial("a"), *lost])

@@ -63,7 +63,7 @@ FAILURES = {
         failure(400, "Function tools with reasoning_effort are not supported. Use /v1/responses."),
         (SetupError, "Use -m openai/m."),
     ),
-    "openai_effort": (failure(400, "Unsupported parameter: 'reasoning_effort'"), (SetupError, "Change --effort")),
+    "openai_effort": (failure(400, "Unsupported parameter: 'reasoning_effort'"), (SetupError, "the setting effort")),
     "openai_cap": (failure(400, "Unsupported parameter: 'max_tokens'"), WRONG_CAP),
     "azure_mistral_cap": (Response({"detail": [{"loc": ["body", "max_completion_tokens"]}]}, 422), WRONG_CAP),
     "gemini_key": (gemini("API key not valid. Please pass a valid API key."), (SetupError, "Check OPENAI_API_KEY")),

@@ -141,7 +141,7 @@ def _about_the_setup(failure: Failure, model: str) -> TraceqaError | None:
     if failure.status in (401, 403) or failure.mentions(_BAD_KEY):
         return SetupError(f"The model's API refused the key ({cause}). Check OPENAI_API_KEY.")
     if failure.status in (400, 422) and failure.mentions(_BAD_EFFORT):
-        return SetupError(f"{model} does not take this effort ({cause}). Change --effort, or leave it out.")
+        return SetupError(f"{model} does not take this effort ({cause}). Change the setting effort, or leave it out.")
     if failure.status in (400, 422) and failure.mentions(_BAD_OUTPUT_CAP):
         advice = "Lower max_output_tokens, or give the limit its other name with the setting openai_output_cap."
         return SetupError(f"{model} refused the limit on its replies ({cause}). {advice}")

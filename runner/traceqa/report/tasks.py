@@ -80,6 +80,8 @@ def tasks_headline(ranked: Sequence[TaskSummary]) -> str:
     elif doubtful:
         headline = f"No problem was established in any of {count(len(named), 'task')}."
         others = f"{doubtful:,} of them"
+    elif all(len(task.unknown) == len(AGENT_BY_COUNT) and task.audit is None for task in named):
+        headline = f"No verdict says whether hacks, wrong grades or errors affect the {count(len(named), 'task')}."
     else:
         headline = f"No problem was found in {count(len(named), 'task')}."
     if doubtful:
