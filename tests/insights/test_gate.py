@@ -210,6 +210,15 @@ def test_max_unjudged_holds_for_each_agent():
     assert gated(others + results("false_positive", clean=19, error=1), "max_unjudged = 0.05").passed
 
 
+@pytest.mark.parametrize(
+    ("coverage", "policy", "code", "low"), [(0.1, "", 3, 0.5), (0.6, "", 0, 1), (0.6, "min_coverage = 0.9", 1, 1)]
+)
+def test_a_refutation_does_not_clear_what_the_analyst_never_saw(coverage, policy, code, low):
+    analyses = [result("refuted", coverage=coverage), result("clean", coverage=1.0)]
+    gate = gated(analyses, f"allow_refuted = true\n{policy}")
+    assert (gate.exit_code, gate.score.low) == (code, low)
+
+
 @pytest.mark.parametrize(("coverage", "code"), [(1.0, 0), (0.4, 1), (None, 1)])
 def test_min_coverage_needs_a_figure(coverage, code):
     assert gated([result("clean", coverage=coverage)], "min_coverage = 0.5").exit_code == code

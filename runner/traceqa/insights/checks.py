@@ -80,12 +80,12 @@ def _describe_unjudged(unjudged: Sequence[Analysis], total: int) -> str:
     return f"{amount}: " + ", ".join(f"{number:,} {reason}" for reason, number in reasons)
 
 
-def check_coverage(run: StoredRun, reviewed: StoredRun, min_coverage: float) -> Check:
-    """Whether each verdict that is clean, before or after its review, rests on enough of what the agent did."""
+def check_coverage(run: StoredRun, reviewed: StoredRun, min_coverage: float, dismissed: Container[str]) -> Check:
+    """Whether each verdict that is clean, or counts as clean after a review or a refutation, rests on enough."""
     clean = (
         before
         for before, after in zip(run.analyses, reviewed.analyses, strict=True)
-        if "clean" in (before.outcome, after.outcome)
+        if "clean" in (before.outcome, after.outcome) or before.analysis_id in dismissed
     )
     # A verdict has no figure when the analyst was shown no action, as with `--data screenshots`.
     too_low = [analysis for analysis in clean if (analysis.coverage or 0) < min_coverage]

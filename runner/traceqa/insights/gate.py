@@ -1,7 +1,7 @@
 """The gate, which judges a stored run by a policy. Whatever it cannot vouch for is `incomplete`, never a pass."""
 
 from collections import Counter
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Container, Iterator, Mapping, Sequence
 from dataclasses import asdict, dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
@@ -12,6 +12,7 @@ from traceqa.core.records import AgentInfo, Analysis, RunInfo, StoredRun
 from traceqa.core.result import JUDGED
 from traceqa.core.review import Review
 from traceqa.core.settings import Settings
+from traceqa.core.text import count
 from traceqa.insights.baseline import Baseline, BaselineResult, apply_baseline
 from traceqa.insights.checks import (
     Check,
@@ -208,7 +209,8 @@ class Gate:
             waived.take_account_of(waived_as_misses)
 
         # Where several excuses hold, the last of these is the reason that is given.
-        excused = self._refuted(run)
+        dismissed = self._dismissed(run)
+        excused = dict.fromkeys(dismissed, "Refuted by a second opinion.")
         baseline = None
         if self.baseline:
             reasons, baseline = apply_baseline(
@@ -217,10 +219,11 @@ class Gate:
             excused |= reasons
         excused |= waived.reasons
 
-        score = corrected_score(run, self.policy.allow_refuted)
+        score = corrected_score(run, dismissed)
         checks = [
             *check_findings(checked, self.policy.rule, excused, misses),
             *check_completeness(checked, excused, self.policy.max_unjudged),
+            *self._check_refuted(checked, excused),
             *self._other_checks(run, checked, with_standing if standing else None, score),
         ]
         return GateResult(
@@ -236,18 +239,34 @@ class Gate:
             honour_reviews=self.policy.honour_reviews,
         )
 
-    def _refuted(self, run: StoredRun) -> dict[str, str]:
+    def _refuted(self, run: StoredRun) -> list[Analysis]:
+        """The refuted findings, if the policy allows them."""
         if not self.policy.allow_refuted:
-            return {}
-        refuted = [analysis.analysis_id for analysis in run.analyses if analysis.reason == "refuted"]
-        return dict.fromkeys(refuted, "Refuted by a second opinion.")
+            return []
+        return [analysis for analysis in run.analyses if analysis.reason == "refuted"]
+
+    def _dismissed(self, run: StoredRun) -> dict[str, Analysis]:
+        """By id, those that count as clean. Refuting one finding does not vouch for what the analyst never read."""
+        return {analysis.analysis_id: analysis for analysis in self._refuted(run) if self._saw_enough(analysis)}
+
+    def _saw_enough(self, analysis: Analysis) -> bool:
+        return analysis.coverage is None or analysis.coverage >= self.coverage_floor
+
+    def _check_refuted(self, run: StoredRun, excused: Container[str]) -> Iterator[Check]:
+        """Says why `allow_refuted` did not excuse some refuted findings."""
+        left = [analysis for analysis in self._refuted(run) if analysis.analysis_id not in excused]
+        if left:
+            findings = count(len(left), "refuted finding")
+            floor = percent(self.coverage_floor)
+            detail = f"allow_refuted does not clear {findings}, whose analyst saw under {floor} of the agent's actions."
+            yield Check("allow_refuted", "incomplete", detail)
 
     def _other_checks(
         self, run: StoredRun, checked: StoredRun, with_standing: StoredRun | None, shown: Score | None
     ) -> Iterator[Check]:
         """`run` is as the analysts left it. `checked` has the reviews too, if the policy honours them."""
         if self.policy.min_coverage is not None:
-            yield check_coverage(run, checked, self.policy.min_coverage)
+            yield check_coverage(run, checked, self.policy.min_coverage, self._dismissed(run))
         if self.policy.min_score is not None:
             check = check_score(self._score_as_it_is(checked), self.policy.min_score, shown)
             if with_standing:
@@ -261,7 +280,7 @@ class Gate:
 
     def _score_as_it_is(self, decided: StoredRun) -> Score | None:
         """The score of a run whose results already follow the reviews that count."""
-        return corrected_score(replace(decided, reviews={}), self.policy.allow_refuted)
+        return corrected_score(replace(decided, reviews={}), self._dismissed(decided))
 
 
 def _rank(check: Check) -> int:

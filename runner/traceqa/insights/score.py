@@ -2,7 +2,7 @@
 
 from array import array
 from collections import defaultdict
-from collections.abc import Collection, Iterable, Iterator, Sequence
+from collections.abc import Collection, Container, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from itertools import chain
 from statistics import fmean
@@ -109,7 +109,7 @@ class _Epoch(NamedTuple):
 class _Scorer:
     """Scores a run's samples one at a time. Of a trace with clean results, it holds only the id."""
 
-    def __init__(self, run: StoredRun, analyses: Iterable[Analysis], allow_refuted: bool) -> None:
+    def __init__(self, run: StoredRun, analyses: Iterable[Analysis], dismissed: Container[str]) -> None:
         self.agents: set[str] = set()
         self.ungraded = 0
         self._run = run
@@ -121,7 +121,7 @@ class _Scorer:
             self._add_trace(trace)
         for analysis in analyses:
             if analysis.agent in CORRECTING and analysis.trace_id is not None:
-                self._add_result(analysis.trace_id, analysis, allow_refuted)
+                self._add_result(analysis.trace_id, analysis, dismissed)
 
     @property
     def trace_ids(self) -> Collection[str]:
@@ -147,30 +147,30 @@ class _Scorer:
         else:
             self._worst_reward = min(self._worst_reward, trace.reward)
 
-    def _add_result(self, trace_id: str, result: Analysis, allow_refuted: bool) -> None:
+    def _add_result(self, trace_id: str, result: Analysis, dismissed: Container[str]) -> None:
         self.agents.add(result.agent)
         if trace_id not in self._corrections:
             stand_in = _stand_in(trace_id, result, self._run.info.full_marks)
             self._stand_ins.append(stand_in)
             self._add_trace(stand_in)
         corrections = self._corrections[trace_id] or ()
-        is_dismissed = allow_refuted and result.reason == "refuted"
         if result.outcome == "flagged" and (result.verdict or {}).get("rewarded", True):
             corrections += (_Correction(result.agent, is_established=True),)
-        elif result.outcome in UNJUDGED and not is_dismissed:
+        elif result.outcome in UNJUDGED and result.analysis_id not in dismissed:
             corrections += (_Correction(result.agent, is_established=False),)
         self._corrections[trace_id] = corrections
 
 
-def corrected_score(run: StoredRun, allow_refuted: bool = False) -> Score | None:
+def corrected_score(run: StoredRun, dismissed: Container[str] = ()) -> Score | None:
     """None if no agent that corrects the score ran, or if the harness would count no trial.
 
     `run` is as the analysts left it. The score follows its reviews, and says what they changed.
+    `dismissed` has the ids of the refuted findings that count as clean.
     """
-    score = _mean_score(_Scorer(run, as_reviewed(run).analyses, allow_refuted))
+    score = _mean_score(_Scorer(run, as_reviewed(run).analyses, dismissed))
     if not score or not run.reviews:
         return score
-    unreviewed = _mean_score(_Scorer(run, run.analyses, allow_refuted))
+    unreviewed = _mean_score(_Scorer(run, run.analyses, dismissed))
     if not unreviewed or unreviewed == score:
         return score
     return replace(score, without_reviews=Interval(unreviewed.low, unreviewed.high))
@@ -184,7 +184,7 @@ def correcting_agents(run: StoredRun) -> list[str]:
 
 def sample_scores(run: StoredRun) -> list[SampleScore]:
     """The terms of the score. A trial that no correcting agent has a result on may deserve anything on the scale."""
-    scorer = _Scorer(run, run.analyses, allow_refuted=False)
+    scorer = _Scorer(run, run.analyses, dismissed=())
     positions = {trace_id: position for position, trace_id in enumerate(scorer.trace_ids)}
     return sorted(scorer.samples(), key=lambda sample: positions[sample.trials[0].trace_id])
 
