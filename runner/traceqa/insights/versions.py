@@ -166,7 +166,8 @@ def _differences(
                     "other_analysis_id": other_verdict.analysis_id,
                 }
                 differences.append(difference)
-    return differences
+    # Verdicts come in the order in which they ended, which changes from run to run.
+    return sorted(differences, key=lambda difference: difference["id"])
 
 
 def _subject(place: Place) -> dict[str, Any]:
