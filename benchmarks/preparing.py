@@ -25,7 +25,7 @@ def _archive(count):
 def preparing():
     for name, source_of in (("JSON Lines", traces), (".eval", _archive)):
         source = source_of(1000)
-        few, many = _prepared(source_of(100)), _prepared(source)
+        few, more, many = _prepared(source_of(100)), _prepared(source_of(300)), _prepared(source)
         with first_release() as release:
             first = _prepared(source, release.command)
         origin = f"{1000 / many.seconds:.0f} and {1000 / first.seconds:.0f} traces/s, over 1,000 traces"
@@ -33,6 +33,9 @@ def preparing():
         yield Row(measure, first.seconds / many.seconds, "x", origin, at_least=1.5)
         origin = f"{many.peak_mib:.0f} and {few.peak_mib:.0f} MiB"
         yield Row(f"Its memory at 1,000 traces of {name}, against 100", many.peak_mib / few.peak_mib, "x", origin, 1.1)
+        # With 100 traces, the work ends before the second process has grown to its size.
+        origin = f"{many.peak_mib:.0f} and {more.peak_mib:.0f} MiB"
+        yield Row("The same, against 300", many.peak_mib / more.peak_mib, "x", origin)
 
 
 def one_large_trace():
