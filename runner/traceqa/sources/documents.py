@@ -201,7 +201,7 @@ class Documents:
             yield from readings
         elif first:
             yield from chain([first], readings)
-        elif not is_suspect and not self._is_a_log and is_a_trial_without_turns(value, is_alone):
+        elif not is_suspect and not self._is_a_log and is_a_trial_without_turns(value):
             yield _Unclaimed(part.name, where, "it records a trial, but no conversation", is_suspect=True)
         elif is_suspect or not self._is_a_log:
             yield _Unclaimed(part.name, where, unknown_format(self._readers), is_suspect)

@@ -17,6 +17,7 @@ from traceqa.sources.repeats import RepeatedSamples
 from traceqa.sources.services import is_service, open_service
 from traceqa.sources.source import Found, Source
 from traceqa.sources.trace_filter import TraceFilter
+from traceqa.sources.trial_lists import absent_trials
 from traceqa.sources.walk import Walk
 from traceqa.sources.where import Where
 
@@ -121,6 +122,21 @@ class Scan:
                 meets_where = self._meets_where(found, source)
                 found.trace.id = self._unique_id(origin)
                 yield Candidate(found.trace, found.path, index, origin.own_id, meets_where)
+        yield from self._absent_trials()
+
+    def _absent_trials(self) -> Iterator[Candidate]:
+        """They come last, since the trace of a listed trial may be in any of the sources. They have no place."""
+        if not self._walk.trial_lists:
+            return
+        found_ids = {origin.own_id for origin in self._ids if origin.place}
+        index = next(index for index, source in self._sources.items() if not source.service)
+        repeats: Counter[str] = Counter()
+        for trace in absent_trials(self._walk.trial_lists, found_ids):
+            self.passed_over.pop(Path(trace.source or ""), None)
+            origin = _Origin(None, trace.id, repeats[trace.id])
+            repeats[trace.id] += 1
+            trace.id = self._unique_id(origin)
+            yield Candidate(trace, None, index, origin.own_id)
 
     def _meets_where(self, found: Found, source: Source) -> bool:
         """A trace that was not read might have matched, so it is never ruled out."""

@@ -24,6 +24,7 @@ from traceqa.sources.reader import Reader
 from traceqa.sources.readers import atif, cua
 from traceqa.sources.registry import readers_for
 from traceqa.sources.source import Found
+from traceqa.sources.trial_lists import TrialList, trials_listed_in
 
 _STORE_PARTS = re.compile(r"workspaces|analyses|traceqa\.(sqlite.*|lock|setup)|.*\.live|\.gitignore")
 _ADVICE = "If it holds no trace, leave it out with --exclude."
@@ -48,6 +49,7 @@ class Walk:
         self.passed_over: dict[Path, None] = {}
         self.excluded: dict[Path, None] = {}
         self.parts: dict[Path, set[Path]] = {}  # The other files that each file's traces took in.
+        self.trial_lists: dict[Path, TrialList] = {}  # Of the files that were passed over, those that list trials.
         self._readers: Sequence[Reader] = ()
         self._is_due: Callable[[Path], bool] = lambda _: True
         self._seen: set[Path] = set()
@@ -184,6 +186,7 @@ class Walk:
             rows = self._finished(self._table(file, is_named), file, locator)
         else:
             rows = self._finished(self._documents(file, is_named), file, locator)
+        self.trial_lists.pop(file.path, None)
         has_rows = False
         for found in rows:
             has_rows = True
@@ -194,6 +197,8 @@ class Walk:
             raise UnreadableError(unknown_format(readers_for(None)))
         else:
             self.passed_over[file.path] = None
+            if trials := trials_listed_in(file):
+                self.trial_lists[file.path] = trials
 
     def _archive(self, path: Path, locator: Locator, is_named: bool) -> Iterator[Found]:
         """The traces in the folder or file that it holds. Their paths are told as if the archive were that folder."""
@@ -210,6 +215,8 @@ class Walk:
                 yield Found(trace, path)
         for own, inners in ((self.passed_over, inner.passed_over), (self.excluded, inner.excluded)):
             own.update(dict.fromkeys(path / member.relative_to(content.path) for member in inners))
+        for member, trials in inner.trial_lists.items():
+            self.trial_lists[path / member.relative_to(content.path)] = trials
         for name, why in content.refused.items():
             member = Path(f"{path}/{name}")
             if not self._is_excluded(member):
