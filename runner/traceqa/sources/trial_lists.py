@@ -16,7 +16,7 @@ from traceqa.sources.file import File
 from traceqa.sources.missing import missing
 from traceqa.sources.problems import unreadable
 from traceqa.sources.readers import messages
-from traceqa.sources.records import Record
+from traceqa.sources.records import BadLine, Record
 from traceqa.sources.turns import GRADE_KEYS, OWN_ID_KEYS, TASK_ID_KEYS, in_lower_case
 
 _ADVICE = "If it lists another run's trials, leave it out with --exclude."
@@ -36,6 +36,8 @@ def trials_listed_in(file: File) -> TrialList:
     """The rows that have an id, a task and a grade. Those of traceqa's own results are about an earlier run."""
     trials = {}
     for record in _records(file):
+        if isinstance(record.value, BadLine) and _has_the_keys_of_a_trial(record.value.text):
+            raise UnreadableError(f"it lists trials, but at {record.place}, {record.value.why}")
         for value in sequence(record.value) or [record.value]:
             row = in_lower_case(mapping(value))
             trial_id = identifier(pick(row, *OWN_ID_KEYS))
@@ -43,6 +45,11 @@ def trials_listed_in(file: File) -> TrialList:
             if trial_id and task_id and not GRADE_KEYS.isdisjoint(row) and "analysis_id" not in row:
                 trials[trial_id] = ListedTrial(task_id, _reward(value, file))
     return trials
+
+
+def _has_the_keys_of_a_trial(text: str) -> bool:
+    lower = text.lower()
+    return all(any(f'"{key}"' in lower for key in keys) for keys in (OWN_ID_KEYS, TASK_ID_KEYS, GRADE_KEYS))
 
 
 def _reward(row: Json, file: File) -> float | None:

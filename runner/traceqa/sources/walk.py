@@ -196,9 +196,9 @@ class Walk:
         elif is_named:
             raise UnreadableError(unknown_format(readers_for(None)))
         else:
-            self.passed_over[file.path] = None
             if trials := trials_listed_in(file):
                 self.trial_lists[file.path] = trials
+            self.passed_over[file.path] = None
 
     def _archive(self, path: Path, locator: Locator, is_named: bool) -> Iterator[Found]:
         """The traces in the folder or file that it holds. Their paths are told as if the archive were that folder."""
