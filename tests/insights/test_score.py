@@ -8,7 +8,7 @@ import pytest
 
 from tests.insights.support import gated, result, run_of
 from tests.sources.formats import inspect_sample
-from tests.support import SHARED, conversation, read, trace_of, write
+from tests.support import SHARED, conversation, needs_shared, read, trace_of, write
 from traceqa.agents.builtin import BUILTIN
 from traceqa.core.records import StoredRun, TraceRecord
 from traceqa.core.trace import Trace
@@ -115,7 +115,7 @@ def test_hud_leaves_out_a_grade_that_is_an_error_and_a_run_that_was_never_graded
     assert figures(read(write("rows.jsonl", *rows))) == (0.5, 0.25, 0.75)
 
 
-@pytest.mark.skipif(not SAMPLES.is_dir(), reason="The shared samples are not here.")
+@needs_shared
 @pytest.mark.parametrize(
     ("name", "own_figure"),
     [
