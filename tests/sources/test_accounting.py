@@ -231,9 +231,10 @@ def test_a_trial_that_a_table_of_results_lists_is_missing_without_its_trace(reco
 
 
 def test_a_damaged_row_of_such_a_table_makes_it_unreadable():
-    write(IN / "results.jsonl", json.dumps(LISTED[0]) + "\n" + json.dumps(LISTED[1]).replace("}", ",}"))
     write(IN / "a.json", conversation("a"))
-    assert [(trace.id, trace.was_read) for trace in read(IN)] == [("a", True), ("results.jsonl", False)]
+    (IN / "results.jsonl").write_text(json.dumps(LISTED[0]) + "\n" + json.dumps(LISTED[1]).replace("}", ",}"))
+    _, table = read(IN)
+    assert table.status == "unreadable" and "it lists trials, but at line 2" in table.error
 
 
 def test_a_watch_holds_a_listed_trial_as_missing_until_its_trace_comes():
