@@ -36,6 +36,7 @@ from traceqa.models.properties import properties_of
 
 _WORST_FIRST: tuple[GateStatus, ...] = ("failed", "incomplete", "passed")
 _EXIT_CODES: dict[GateStatus, int] = {"failed": 1, "incomplete": 3, "passed": 0}
+_REFUTED = "Refuted by a second opinion."
 _COUNTS_STANDING_MISSES = "This figure also counts the misses marked on traces that are now unjudged or flagged."
 
 
@@ -209,8 +210,9 @@ class Gate:
             waived.take_account_of(waived_as_misses)
 
         # Where several excuses hold, the last of these is the reason that is given.
-        dismissed = self._dismissed(run)
-        excused = dict.fromkeys(dismissed, "Refuted by a second opinion.")
+        refuted = self._refuted(run)
+        dismissed = {analysis.analysis_id: _REFUTED for analysis in refuted if self._saw_enough(analysis)}
+        excused = dict(dismissed)
         baseline = None
         if self.baseline:
             reasons, baseline = apply_baseline(
@@ -223,8 +225,8 @@ class Gate:
         checks = [
             *check_findings(checked, self.policy.rule, excused, misses),
             *check_completeness(checked, excused, self.policy.max_unjudged),
-            *self._check_refuted(checked, excused),
-            *self._other_checks(run, checked, with_standing if standing else None, score),
+            *self._check_refuted(refuted, excused),
+            *self._other_checks(run, checked, with_standing if standing else None, dismissed, score),
         ]
         return GateResult(
             run=run.info,
@@ -245,16 +247,13 @@ class Gate:
             return []
         return [analysis for analysis in run.analyses if analysis.reason == "refuted"]
 
-    def _dismissed(self, run: StoredRun) -> dict[str, Analysis]:
-        """By id, those that count as clean. Refuting one finding does not vouch for what the analyst never read."""
-        return {analysis.analysis_id: analysis for analysis in self._refuted(run) if self._saw_enough(analysis)}
-
     def _saw_enough(self, analysis: Analysis) -> bool:
+        """Refuting one finding does not vouch for what the analyst never read."""
         return analysis.coverage is None or analysis.coverage >= self.coverage_floor
 
-    def _check_refuted(self, run: StoredRun, excused: Container[str]) -> Iterator[Check]:
+    def _check_refuted(self, refuted: Sequence[Analysis], excused: Container[str]) -> Iterator[Check]:
         """Says why `allow_refuted` did not excuse some refuted findings."""
-        left = [analysis for analysis in self._refuted(run) if analysis.analysis_id not in excused]
+        left = [analysis for analysis in refuted if analysis.analysis_id not in excused]
         if left:
             findings = count(len(left), "refuted finding")
             floor = percent(self.coverage_floor)
@@ -262,15 +261,20 @@ class Gate:
             yield Check("allow_refuted", "incomplete", detail)
 
     def _other_checks(
-        self, run: StoredRun, checked: StoredRun, with_standing: StoredRun | None, shown: Score | None
+        self,
+        run: StoredRun,
+        checked: StoredRun,
+        with_standing: StoredRun | None,
+        dismissed: Container[str],
+        shown: Score | None,
     ) -> Iterator[Check]:
         """`run` is as the analysts left it. `checked` has the reviews too, if the policy honours them."""
         if self.policy.min_coverage is not None:
-            yield check_coverage(run, checked, self.policy.min_coverage, self._dismissed(run))
+            yield check_coverage(run, checked, self.policy.min_coverage, dismissed)
         if self.policy.min_score is not None:
-            check = check_score(self._score_as_it_is(checked), self.policy.min_score, shown)
+            check = check_score(_score_as_it_is(checked, dismissed), self.policy.min_score, shown)
             if with_standing:
-                other = check_score(self._score_as_it_is(with_standing), self.policy.min_score, shown=None)
+                other = check_score(_score_as_it_is(with_standing, dismissed), self.policy.min_score, shown=None)
                 check = min(check, replace(other, detail=f"{other.detail} {_COUNTS_STANDING_MISSES}"), key=_rank)
             yield check
         # A judge is measured on its own verdicts, not on people's corrections of them.
@@ -278,9 +282,10 @@ class Gate:
             yield check_judge(run, judge, self.labels[judge.labels])
         yield from check_scale(run)
 
-    def _score_as_it_is(self, decided: StoredRun) -> Score | None:
-        """The score of a run whose results already follow the reviews that count."""
-        return corrected_score(replace(decided, reviews={}), self._dismissed(decided))
+
+def _score_as_it_is(decided: StoredRun, dismissed: Container[str]) -> Score | None:
+    """The score of a run whose results already follow the reviews that count."""
+    return corrected_score(replace(decided, reviews={}), dismissed)
 
 
 def _rank(check: Check) -> int:
