@@ -230,6 +230,13 @@ def test_a_trial_that_a_table_of_results_lists_is_missing_without_its_trace(reco
     assert all(trace.was_read for trace in read(source, write("elsewhere.json", conversation("b"))))
 
 
+def test_a_trace_stands_for_only_one_of_the_listed_trials_that_share_its_id():
+    write(IN / "results.jsonl", *({"id": "a", "task_id": task, "reward": 0} for task in "tuv"))
+    write(IN / "t.json", conversation("a", task_id="t"))
+    write(IN / "v.json", conversation("a", task_id="v"))
+    assert [trace.status == "missing" for trace in read(IN)] == [False, False, True]
+
+
 def test_a_damaged_row_of_such_a_table_makes_it_unreadable():
     write(IN / "a.json", conversation("a"))
     (IN / "results.jsonl").write_text(json.dumps(LISTED[0]) + "\n" + json.dumps(LISTED[1]).replace("}", ",}"))

@@ -128,10 +128,10 @@ class Scan:
         """They come last, since the trace of a listed trial may be in any of the sources. They have no place."""
         if not self._walk.trial_lists:
             return
-        found_ids = {origin.own_id for origin in self._ids if origin.place}
+        traces_with_id = Counter(origin.own_id for origin in self._ids if origin.place)
         index = next(index for index, source in self._sources.items() if not source.service)
         repeats: Counter[str] = Counter()
-        for trace in absent_trials(self._walk.trial_lists, found_ids):
+        for trace in absent_trials(self._walk.trial_lists, traces_with_id):
             self.passed_over.pop(Path(trace.source or ""), None)
             origin = _Origin(None, trace.id, repeats[trace.id])
             repeats[trace.id] += 1

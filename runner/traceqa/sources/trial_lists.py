@@ -1,10 +1,10 @@
 """Files that list graded trials without their conversations, such as a harness's table of results."""
 
-from collections.abc import Iterable, Iterator, Mapping, Set
+from collections import Counter
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
-from typing import NamedTuple
 
 from traceqa.core.errors import UnreadableError
 from traceqa.core.jsonutil import Json, mapping, pick, sequence
@@ -21,20 +21,12 @@ from traceqa.sources.turns import GRADE_KEYS, OWN_ID_KEYS, TASK_ID_KEYS, in_lowe
 
 _ADVICE = "If it lists another run's trials, leave it out with --exclude."
 
-
-class ListedTrial(NamedTuple):
-    """What a list says about one trial."""
-
-    task_id: str
-    reward: float | None
-
-
-TrialList = dict[str, ListedTrial]  # By the trial's id.
+TrialList = dict[str, dict[str, float | None]]  # Each trial's reward, by its id and then its task.
 
 
 def trials_listed_in(file: File) -> TrialList:
     """The rows that have an id, a task and a grade. Those of traceqa's own results are about an earlier run."""
-    trials = {}
+    trials: TrialList = {}
     for record in _records(file):
         if isinstance(record.value, BadLine) and _has_the_keys_of_a_trial(record.value.text):
             raise UnreadableError(f"it lists trials, but at {record.place}, {record.value.why}")
@@ -43,7 +35,7 @@ def trials_listed_in(file: File) -> TrialList:
             trial_id = identifier(pick(row, *OWN_ID_KEYS))
             task_id = identifier(pick(row, *TASK_ID_KEYS))
             if trial_id and task_id and not GRADE_KEYS.isdisjoint(row) and "analysis_id" not in row:
-                trials[trial_id] = ListedTrial(task_id, _reward(value, file))
+                trials.setdefault(trial_id, {})[task_id] = _reward(value, file)
     return trials
 
 
@@ -68,16 +60,18 @@ def _records(file: File) -> Iterable[Record]:
     return []
 
 
-def absent_trials(lists: Mapping[Path, TrialList], found_ids: Set[str]) -> Iterator[Trace]:
+def absent_trials(lists: Mapping[Path, TrialList], traces_with_id: Counter[str]) -> Iterator[Trace]:
     """A row for each listed trial that no trace stands for. A list that matches no trace at all gets only one."""
-    reported: set[str] = set()
+    accounted_for = traces_with_id.copy()
     for path, trials in lists.items():
-        if found_ids.isdisjoint(trials):
-            why = f"it lists {count(len(trials), 'graded trial')}, but no trace has such an id"
+        if traces_with_id.keys().isdisjoint(trials):
+            why = f"it lists {count(sum(map(len, trials.values())), 'graded trial')}, but no trace has such an id"
             row = unreadable(path.name, "unknown", path, why)
             yield replace(row, source=str(path), error=f"{row.error} {_ADVICE}")
             continue
-        for trial_id, trial in trials.items():
-            if trial_id not in found_ids and trial_id not in reported:
-                reported.add(trial_id)
-                yield replace(missing(trial_id, "unknown", path, trial.task_id), reward=trial.reward, source=str(path))
+        for trial_id, rewards in trials.items():
+            for task_id, reward in list(rewards.items())[accounted_for[trial_id] :]:
+                accounted_for[trial_id] += 1
+                row = replace(missing(trial_id, "unknown", path), source=str(path))
+                # Where several tasks use the id and some have their trace, which of them lacks one is not known.
+                yield row if traces_with_id[trial_id] else replace(row, task_id=task_id, reward=reward)
