@@ -9,6 +9,7 @@ import pytest
 from tests.release.project import Project
 from tests.store.disks import fill, read_only, small_disk
 from tests.support import many
+from traceqa.core.start_notes import leave_note, notes_of
 
 RUN = ("run", "traces.jsonl", "-a", "reward_hacking")
 STORE = Path(".traceqa")
@@ -109,6 +110,13 @@ def test_so_is_a_run_on_a_full_disk(cli, model):
         cli("gate")
         assert "full" in cli(*RUN, code=2).err
         cli("gate", code=3)
+
+
+def test_runs_that_start_within_one_tick_of_the_file_systems_clock_keep_their_order(cli, two_runs):
+    names = [f"run{number}" for number in range(200)]
+    for name in names:
+        leave_note(STORE, name)
+    assert [note.name for note in notes_of(STORE.resolve())] == names
 
 
 def test_so_is_a_run_that_was_killed_before_it_had_imported_anything_slow(cli, model):

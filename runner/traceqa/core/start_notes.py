@@ -5,6 +5,7 @@ finished. So a run that is killed at once, or cannot write to the database, is s
 """
 
 import os
+import time
 from contextlib import suppress
 from dataclasses import dataclass
 from datetime import UTC, datetime
@@ -47,11 +48,19 @@ def leave_note(store: object, name: object) -> str:
 
 def _create(root: Path, file_name: str) -> None:
     try:
-        (root / file_name).touch()
+        _touch(root / file_name)
     except OSError:
         spare = _spare_folder(root)
         spare.mkdir(mode=0o700, parents=True, exist_ok=True)
-        (spare / file_name).touch()
+        _touch(spare / file_name)
+
+
+def _touch(path: Path) -> None:
+    """The file system's own clock moves in ticks of milliseconds, which would leave the order of two runs open."""
+    now = time.time_ns()
+    path.touch()
+    with suppress(OSError):  # Another process may have recorded the run already, and removed its note.
+        os.utime(path, ns=(now, now))
 
 
 def notes_of(root: Path) -> list[StartNote]:
