@@ -4,7 +4,7 @@ import threading
 from collections.abc import Generator, Iterator
 from contextlib import AbstractContextManager, closing, nullcontext
 from functools import partial
-from queue import Empty, SimpleQueue
+from queue import Empty, Queue
 
 from traceqa.agents.agent import Agent
 from traceqa.agents.catalog import choose
@@ -59,7 +59,8 @@ class Batch:
         self.tally = Tally()
         self.planned = 0
         self.is_planning = True
-        self._ended_ids: SimpleQueue[str] = SimpleQueue()
+        # A SimpleQueue would wait for ever if a signal's handler ran past the timeout of its `get`.
+        self._ended_ids: Queue[str] = Queue()
         self._scan = request.scan(settings)
         self._has_watched_all = False
         self._is_asked_to_end_watch = False
