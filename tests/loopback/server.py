@@ -1,8 +1,11 @@
 import json
+import socket
 import sys
 import threading
 from dataclasses import dataclass, field
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+
+_used_ports = set()
 
 
 @dataclass
@@ -47,6 +50,17 @@ class Server(ThreadingHTTPServer):
         super().__init__((host, 0), _Handler)
         self.url = f"http://{host}:{self.server_port}"
         self.closing = threading.Event()
+
+    def server_bind(self):
+        """A verdict is cached by its endpoint, so a test on an earlier test's port could get that test's verdict."""
+        any_port = self.server_address
+        super().server_bind()
+        while self.server_port in _used_ports:
+            self.socket.close()
+            self.socket = socket.socket(self.address_family)
+            self.server_address = any_port
+            super().server_bind()
+        _used_ports.add(self.server_port)
 
     def __enter__(self):
         threading.Thread(target=self.serve_forever, args=(0.02,), daemon=True).start()

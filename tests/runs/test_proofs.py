@@ -313,7 +313,8 @@ def test_a_kill_during_the_proof_loses_neither_the_verdict_nor_the_replay(model,
 def test_the_api_replays_too(model, bench, engine):
     model.script = in_turns(hack(SOLVING))
     (analysis,) = traceqa.run(bench.trial, "reward_hacking", tasks=bench.tasks, replay=True, store=bench.store)
-    assert analysis.proof.model_dump() == PROVED
+    assert analysis.proof, analysis
+    assert (analysis.cached, analysis.proof.model_dump()) == (False, PROVED)
 
 
 def test_a_run_without_the_flag_has_neither_the_tools_nor_the_report(model, bench, cli, monkeypatch):
