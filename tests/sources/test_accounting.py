@@ -8,7 +8,6 @@ import os
 import shutil
 import tarfile
 import tempfile
-import threading
 import zipfile
 from pathlib import Path
 
@@ -22,7 +21,6 @@ from tests.support import SHARED, conversation, needs_shared, png, read, write
 from traceqa.core.settings import load_settings
 from traceqa.sources.scan import Scan
 from traceqa.sources.trace_filter import TraceFilter
-from traceqa.sources.watch import Watch
 from traceqa.workspace.prepare import prepare
 
 IN = Path("in")
@@ -186,7 +184,7 @@ CLUTTER = {
     "metrics.jsonl": '{"step": 1, "reward": 0.25}\n{"step": 2, "reward": 0.5}\n',
     "metrics.csv": "task,reward,tool_calls\nsort,1,12\n",
     "prompts.jsonl": json.dumps({"id": "a", "input": [{"role": "user", "content": "Sort the file."}]}),
-    "rewards.jsonl": '{"id": "t1", "task_id": "t", "reward": 1}\n{"task_id": "u", "reward": 0}\n',
+    "rewards.jsonl": '{"id": "t1", "task_id": "t", "reward": 1}\n',
     "baseline.jsonl": json.dumps({"analysis_id": "a", "trace_id": "old", "task_id": "t", "reward": 1}),
     "summary.json": json.dumps({"id": "run-1", "score": 0.5, "error": 0.02, "messages": 0}),
     "staff.json": json.dumps([{"name": "A", "role": "engineer"}]),
@@ -214,45 +212,6 @@ def test_a_crashed_trial_in_a_file_of_its_own_is_unreadable(record):
     write(IN / "b.json", record)
     traces = list(Scan([str(IN)], load_settings()))
     assert [trace.was_read for trace in traces] == [True, False]
-
-
-LISTED = [{"id": name, "task_id": "t", "reward": 0} for name in ("a", "b")]
-
-
-@pytest.mark.parametrize("is_packed", [False, True])
-@pytest.mark.parametrize("records", [LISTED, [LISTED]], ids=["lines", "list"])
-def test_a_trial_that_a_table_of_results_lists_is_missing_without_its_trace(records, is_packed):
-    write(IN / "results.json", *records)
-    write(IN / "traces/a.json", conversation("a"))
-    source = shutil.make_archive("packed", "zip", IN) if is_packed else IN
-    present, absent = read(source)
-    assert (present.id, absent.id, absent.status, absent.task_id, absent.reward) == ("a", "b", "missing", "t", 0)
-    assert all(trace.was_read for trace in read(source, write("elsewhere.json", conversation("b"))))
-
-
-def test_a_trace_stands_for_only_one_of_the_listed_trials_that_share_its_id():
-    write(IN / "results.jsonl", *({"id": "a", "task_id": task, "reward": 0} for task in "tuv"))
-    write(IN / "t.json", conversation("a", task_id="t"))
-    write(IN / "v.json", conversation("a", task_id="v"))
-    assert [trace.status == "missing" for trace in read(IN)] == [False, False, True]
-
-
-def test_a_damaged_row_of_such_a_table_makes_it_unreadable():
-    write(IN / "a.json", conversation("a"))
-    (IN / "results.jsonl").write_text(json.dumps(LISTED[0]) + "\n" + json.dumps(LISTED[1]).replace("}", ",}"))
-    _, table = read(IN)
-    assert table.status == "unreadable" and "it lists trials, but at line 2" in table.error
-
-
-def test_a_watch_holds_a_listed_trial_as_missing_until_its_trace_comes():
-    write(IN / "results.jsonl", *LISTED)
-    write(IN / "a.json", conversation("a"))
-    watch = Watch(Scan([str(IN)], load_settings()), threading.Event(), trusts_what_is_there=True)
-    for _ in range(2):
-        list(watch.poll())
-        assert [(trace.id, trace.status) for trace in watch.left_over()] == [("b", "missing")]
-    write(IN / "b.json", conversation("b", reward=0))
-    assert [trace.was_read for trace in watch.last_look()] == [True]
 
 
 def test_ordinary_clutter_is_passed_over():

@@ -5,10 +5,11 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from traceqa.core.csv_tables import column_name
 from traceqa.core.errors import SetupError
 from traceqa.core.jsonutil import label, number
 from traceqa.core.text import one_line
-from traceqa.insights.tables import column_name, read_table
+from traceqa.insights.tables import read_table
 
 # A spreadsheet saves TRUE and FALSE in its own language.
 _TRUTHS = {

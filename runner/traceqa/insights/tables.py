@@ -8,13 +8,12 @@ from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
+from traceqa.core.csv_tables import column_name, csv_rows
 from traceqa.core.errors import SetupError
 
 Row = dict[str, Any]
 _FORMULA = re.compile(r"'*[\s\uff1d=+@-]")
 _MAX_BYTES = 1 << 30
-_MAX_LINES_BEFORE_HEADER = 50
-_DELIMITERS = ",;\t|"
 
 
 def guarded(cell: str) -> str:
@@ -41,10 +40,6 @@ def read_table(path: Path, required: Sequence[str]) -> Iterator[tuple[int, Row]]
         raise SetupError(f"{path} is not valid CSV: {error}.") from error
 
 
-def column_name(name: str) -> str:
-    return re.sub(r"[\s-]+", "_", name.strip().lower())
-
-
 def _header(names: Iterable[str], required: Sequence[str]) -> list[str]:
     """Labels are often added to an export, whose `trace_id` then serves as the id."""
     header = [column_name(name) for name in names]
@@ -69,24 +64,18 @@ def _json_lines(text: str, path: Path, required: Sequence[str]) -> Iterator[tupl
 
 
 def _csv(text: str, path: Path, required: Sequence[str]) -> Iterator[tuple[int, Row]]:
-    """The delimiter is the first with which some line holds all the required columns."""
-    csv.field_size_limit(_MAX_BYTES)
-    for delimiter in _DELIMITERS:
-        reader = csv.reader(io.StringIO(text), delimiter=delimiter, skipinitialspace=True)
-        for cells in reader:
-            header = _header(cells, required)
-            if all(name in header for name in required):
-                _refuse_repeated_columns(header, path, required)
-                for data_cells in reader:
-                    if _holds_data(data_cells, header, required):
-                        yield reader.line_num, _row(header, data_cells)
-                return
-            if reader.line_num > _MAX_LINES_BEFORE_HEADER:
-                break
-    message = f"{path} has no header row with the columns {', '.join(required)}."
-    if "target" in required:
-        message += " If the targets have another heading, name it with --column."
-    raise SetupError(message)
+    rows = csv_rows(io.StringIO(text), lambda cells: set(required) <= set(_header(cells, required)))
+    _, names = next(rows, (0, []))
+    if not names:
+        message = f"{path} has no header row with the columns {', '.join(required)}."
+        if "target" in required:
+            message += " If the targets have another heading, name it with --column."
+        raise SetupError(message)
+    header = _header(names, required)
+    _refuse_repeated_columns(header, path, required)
+    for number, cells in rows:
+        if _holds_data(cells, header, required):
+            yield number, _row(header, cells)
 
 
 def _refuse_repeated_columns(header: list[str], path: Path, required: Sequence[str]) -> None:

@@ -6,10 +6,10 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
+from traceqa.core.csv_tables import column_name
 from traceqa.core.errors import SetupError
 from traceqa.core.records import AgentInfo, Analysis, StoredRun
 from traceqa.insights.labels import Label, comparable
-from traceqa.insights.tables import column_name
 
 
 @dataclass

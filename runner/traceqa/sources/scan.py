@@ -12,12 +12,12 @@ from traceqa.core.settings import Settings
 from traceqa.core.text import count, digest, one_line
 from traceqa.core.trace import Trace
 from traceqa.sources import tasks
+from traceqa.sources.absent_trials import absent_trials
 from traceqa.sources.local import PathSource, PythonSource, locate
 from traceqa.sources.repeats import RepeatedSamples
 from traceqa.sources.services import is_service, open_service
 from traceqa.sources.source import Found, Source
 from traceqa.sources.trace_filter import TraceFilter
-from traceqa.sources.trial_lists import absent_trials
 from traceqa.sources.walk import Walk
 from traceqa.sources.where import Where
 
@@ -77,6 +77,7 @@ class Scan:
         self._sources: dict[int, Source] = {}
         self._ids: dict[_Origin, str] = {}
         self._id_uses: Counter[str] = Counter()
+        self._task_ids: dict[str, str | None] = {}  # By the unique id of each trace that was found.
         self.repeated_samples = RepeatedSamples()
 
     def __iter__(self) -> Generator[Trace, None, None]:
@@ -121,6 +122,7 @@ class Scan:
                     continue  # A job and its taskset list the same traces.
                 meets_where = self._meets_where(found, source)
                 found.trace.id = self._unique_id(origin)
+                self._task_ids[found.trace.id] = found.trace.task_id
                 yield Candidate(found.trace, found.path, index, origin.own_id, meets_where)
         yield from self._absent_trials()
 
@@ -129,9 +131,10 @@ class Scan:
         if not self._walk.trial_lists:
             return
         traces_with_id = Counter(origin.own_id for origin in self._ids if origin.place)
+        traces_with_task = Counter(filter(None, self._task_ids.values()))
         index = next(index for index, source in self._sources.items() if not source.service)
         repeats: Counter[str] = Counter()
-        for trace in absent_trials(self._walk.trial_lists, traces_with_id):
+        for trace in absent_trials(self._walk.trial_lists, traces_with_id, traces_with_task):
             self.passed_over.pop(Path(trace.source or ""), None)
             origin = _Origin(None, trace.id, repeats[trace.id])
             repeats[trace.id] += 1

@@ -49,6 +49,10 @@ def is_named_as_a_trace(path: Path) -> bool:
     return path.suffix.lower() in TRACE_SUFFIXES and not path.name.startswith("._")
 
 
+def is_named_as_csv(path: Path) -> bool:
+    return path.suffix.lower() in (".csv", ".tsv")
+
+
 def is_code_or_documentation(path: Path) -> bool:
     """These quote conversations as examples, so their text is no sign of a trace."""
     return path.suffix.lower() in _CODE_SUFFIXES or _DOCUMENTATION.match(path.name) is not None
@@ -73,11 +77,11 @@ def holds_json(source: File, is_expected: bool) -> bool:
         return False
     if is_expected and not source.start and len(start) < 4096:
         raise UnreadableError("it is empty")
-    if path.suffix.lower() in _PACKED_SUFFIXES | _TABLE_SUFFIXES and not _starts_as_json(source):
+    if path.suffix.lower() in _PACKED_SUFFIXES | _TABLE_SUFFIXES and not starts_as_json(source):
         _check_binary(path, start, is_expected)
-    if _starts_as_json(source):
+    if starts_as_json(source):
         return True
-    if path.suffix.lower() in (".csv", ".tsv") and (is_expected or _has_conversation_columns(path)):
+    if is_named_as_csv(path) and (is_expected or _has_conversation_columns(path)):
         raise UnreadableError("it is a table, so save it as JSON Lines or Parquet with a trace in each row")
     if is_expected:
         return True
@@ -91,7 +95,7 @@ def text_file_may_hold_a_turn(path: Path) -> bool:
     return any(map(text_may_hold_a_turn, _chunks(path)))
 
 
-def _starts_as_json(source: File) -> bool:
+def starts_as_json(source: File) -> bool:
     return _JSON_AT_A_LINE_START.match(source.start.decode(errors="replace")) is not None
 
 

@@ -1,47 +1,80 @@
 """Files that list graded trials without their conversations, such as a harness's table of results."""
 
+import csv
 from collections import Counter
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator
 from contextlib import suppress
-from dataclasses import replace
-from pathlib import Path
+from dataclasses import dataclass, field
 
+from traceqa.core.csv_tables import column_name, csv_rows
 from traceqa.core.errors import UnreadableError
-from traceqa.core.jsonutil import Json, mapping, pick, sequence
-from traceqa.core.text import count
+from traceqa.core.jsonutil import Json, mapping, mappings, pick
 from traceqa.core.trace import Trace
 from traceqa.sources import parquet, triage
-from traceqa.sources.columns import identifier
+from traceqa.sources.columns import cell, has_column, identifier
 from traceqa.sources.file import File
-from traceqa.sources.missing import missing
-from traceqa.sources.problems import unreadable
 from traceqa.sources.readers import messages
 from traceqa.sources.records import BadLine, Record
-from traceqa.sources.turns import GRADE_KEYS, OWN_ID_KEYS, TASK_ID_KEYS, in_lower_case
 
-_ADVICE = "If it lists another run's trials, leave it out with --exclude."
-
-TrialList = dict[str, dict[str, float | None]]  # Each trial's reward, by its id and then its task.
-
-
-def trials_listed_in(file: File) -> TrialList:
-    """The rows that have an id, a task and a grade. Those of traceqa's own results are about an earlier run."""
-    trials: TrialList = {}
-    for record in _records(file):
-        if isinstance(record.value, BadLine) and _has_the_keys_of_a_trial(record.value.text):
-            raise UnreadableError(f"it lists trials, but at {record.place}, {record.value.why}")
-        for value in sequence(record.value) or [record.value]:
-            row = in_lower_case(mapping(value))
-            trial_id = identifier(pick(row, *OWN_ID_KEYS))
-            task_id = identifier(pick(row, *TASK_ID_KEYS))
-            if trial_id and task_id and not GRADE_KEYS.isdisjoint(row) and "analysis_id" not in row:
-                trials.setdefault(trial_id, {})[task_id] = _reward(value, file)
-    return trials
+_ID_KEYS = ("id", "trace_id", "trajectory_id", "traj_id", "trial_id", "trial_name", "rollout_id", "episode_id")
+_TASK_KEYS = ("task_id", "instance_id", "task", "task_name", "problem_id")
+_GRADE_KEYS = ("reward", "score", "rewards", "scores", "resolved", "is_resolved", "passed", "success", "correct")
 
 
-def _has_the_keys_of_a_trial(text: str) -> bool:
-    lower = text.lower()
-    return all(any(f'"{key}"' in lower for key in keys) for keys in (OWN_ID_KEYS, TASK_ID_KEYS, GRADE_KEYS))
+@dataclass
+class TrialList:
+    """The graded rows of one file, by whether they have an id, a task or both."""
+
+    # The file's suffix and the columns of its first such row. Files that agree in these are parts of one list.
+    layout: tuple[str, ...] = ()
+    rewards: dict[str, dict[str, float | None]] = field(default_factory=dict)  # By id and then by task.
+    ids_without_task: dict[str, None] = field(default_factory=dict)
+    tasks_without_id: Counter[str] = field(default_factory=Counter)
+
+    @property
+    def names(self) -> list[str]:
+        """Each row's id, or else its task."""
+        return [*self.rewards, *self.ids_without_task, *self.tasks_without_id]
+
+
+def trials_listed_in(file: File) -> TrialList | None:
+    trials = TrialList()
+    for row in _rows(file):
+        if not _is_about_a_graded_trial(row, file):
+            continue
+        trial_id = _name_in(row, file.columns.id, _ID_KEYS)
+        task_id = _name_in(row, file.columns.task, _TASK_KEYS)
+        if trial_id and task_id:
+            trials.rewards.setdefault(trial_id, {})[task_id] = _reward(row, file)
+        elif trial_id:
+            trials.ids_without_task[trial_id] = None
+        elif task_id:
+            trials.tasks_without_id[task_id] += 1
+        else:
+            continue
+        trials.layout = trials.layout or (file.path.suffix.lower(), *sorted(row))
+    return trials if trials.layout else None
+
+
+def _is_about_a_graded_trial(row: Json, file: File) -> bool:
+    """The rows of traceqa's own results are about an earlier run."""
+    columns = _with_plain_names(row)
+    is_named = any(key in columns for key in (*_ID_KEYS, *_TASK_KEYS))
+    is_named = is_named or has_column(row, file.columns.id) or has_column(row, file.columns.task)
+    is_graded = any(key in columns for key in _GRADE_KEYS)
+    is_graded = is_graded or has_column(row, file.columns.reward) or has_column(row, file.score)
+    return is_named and is_graded and "analysis_id" not in columns
+
+
+def _with_plain_names(row: Json) -> Json:
+    return {column_name(name): value for name, value in row.items()}
+
+
+def _name_in(row: Json, named_column: str | None, usual_keys: Iterable[str]) -> str | None:
+    """The traces take their names from a column that the user named, so no other column can be compared with them."""
+    if named_column:
+        return identifier(cell(row, named_column))
+    return identifier(pick(_with_plain_names(row), *usual_keys))
 
 
 def _reward(row: Json, file: File) -> float | None:
@@ -49,29 +82,44 @@ def _reward(row: Json, file: File) -> float | None:
     trace = Trace("", "unknown")
     with suppress(UnreadableError):
         messages.describe(trace, row, file)
+        if not trace.grading.is_expected:
+            messages.describe(trace, {"reward": pick(_with_plain_names(row), *_GRADE_KEYS)}, file)
     return trace.reward
 
 
-def _records(file: File) -> Iterable[Record]:
+def _rows(file: File) -> Iterator[Json]:
     if parquet.is_parquet(file.path):
-        return parquet.read_rows(file.path)
-    if triage.is_named_as_a_trace(file.path) and not triage.is_packed_data(file.path):
-        return file.records()
-    return []
+        yield from _rows_of_records(parquet.read_rows(file.path))
+    elif triage.is_packed_data(file.path):
+        return
+    elif triage.is_named_as_a_trace(file.path) or triage.starts_as_json(file):
+        yield from _rows_of_records(file.records())
+    elif triage.is_named_as_csv(file.path):
+        yield from _rows_of_csv(file)
 
 
-def absent_trials(lists: Mapping[Path, TrialList], traces_with_id: Counter[str]) -> Iterator[Trace]:
-    """A row for each listed trial that no trace stands for. A list that matches no trace at all gets only one."""
-    accounted_for = traces_with_id.copy()
-    for path, trials in lists.items():
-        if traces_with_id.keys().isdisjoint(trials):
-            why = f"it lists {count(sum(map(len, trials.values())), 'graded trial')}, but no trace has such an id"
-            row = unreadable(path.name, "unknown", path, why)
-            yield replace(row, source=str(path), error=f"{row.error} {_ADVICE}")
-            continue
-        for trial_id, rewards in trials.items():
-            for task_id, reward in list(rewards.items())[accounted_for[trial_id] :]:
-                accounted_for[trial_id] += 1
-                row = replace(missing(trial_id, "unknown", path), source=str(path))
-                # Where several tasks use the id and some have their trace, which of them lacks one is not known.
-                yield row if traces_with_id[trial_id] else replace(row, task_id=task_id, reward=reward)
+def _rows_of_records(records: Iterable[Record]) -> Iterator[Json]:
+    """A record is a row or a list of rows, or it holds such a list beside a run's totals."""
+    for record in records:
+        if isinstance(record.value, BadLine) and _has_the_keys_of_a_trial(record.value.text):
+            raise UnreadableError(f"it lists trials, but at {record.place}, {record.value.why}")
+        yield mapping(record.value)
+        for value in [record.value, *mapping(record.value).values()]:
+            yield from mappings(value)
+
+
+def _has_the_keys_of_a_trial(text: str) -> bool:
+    lower = text.lower()
+    return all(any(f'"{key}"' in lower for key in keys) for keys in (_ID_KEYS + _TASK_KEYS, _GRADE_KEYS))
+
+
+def _rows_of_csv(file: File) -> Iterator[Json]:
+    with file.path.open(encoding="utf-8-sig", errors="replace", newline="") as text:
+        header = None
+        try:
+            for _, cells in csv_rows(text, lambda cells: _is_about_a_graded_trial(dict.fromkeys(cells), file)):
+                header = header or cells
+                if cells != header:  # Files that were joined have it more than once.
+                    yield {name: value.strip() or None for name, value in zip(header, cells, strict=False)}
+        except csv.Error as error:
+            raise UnreadableError(f"it is not valid CSV: {error}") from error

@@ -24,10 +24,9 @@ _CALL_TYPES = ("tool_use", "_call", "tool-call", "command_execution")
 _ARGUMENT_KEYS = {"arguments", "args", "input", "action", "command", "parameters", "tool_input", "function"}
 _PROMPT_KEYS = {"prompt", "messages", "question", "instruction", "query", "user", "human"}
 _REPLY_KEYS = ("completion", "response", "reply", "generation", "assistant", "model_output", "final_answer")
-GRADE_KEYS = {"reward", "rewards", "score", "resolved"}
-OWN_ID_KEYS = ("id", "trace_id")
-TASK_ID_KEYS = ("task_id", "instance_id")
-_ID_KEYS = {*OWN_ID_KEYS, *TASK_ID_KEYS}
+_GRADE_KEYS = {"reward", "rewards", "score", "resolved"}
+_TASK_ID_KEYS = ("task_id", "instance_id")
+_ID_KEYS = {"id", "trace_id", *_TASK_ID_KEYS}
 _ERROR_KEYS = ("error", "exception")
 _CONVERSATION_KEYS = ("messages", "traj", "trajectory", "conversation", "conversations", "transcript", "spans")
 _STEP_KEYS = ("steps", "actions", "turns", "events", "history", "commands", "rollout", "dialog", "dialogue", "chat")
@@ -92,7 +91,7 @@ def agent_turns(value: Any, is_known: Callable[[str], bool] = lambda _: False, k
             if isinstance(item, str | list | dict):
                 yield from agent_turns(item, is_known, key)
     elif isinstance(value, dict):
-        record = in_lower_case(value)
+        record = _in_lower_case(value)
         if is_turn(record):
             yield AgentTurn(key, value)
             return
@@ -113,15 +112,15 @@ def may_hold_a_conversation(value: Any) -> bool:
 
 def is_a_trial_without_turns(value: Any) -> bool:
     """What a harness writes for a trial that crashed: an empty conversation, or an error in its place."""
-    record = in_lower_case(mapping(value))
-    is_graded = not GRADE_KEYS.isdisjoint(record)
+    record = _in_lower_case(mapping(value))
+    is_graded = not _GRADE_KEYS.isdisjoint(record)
     if any(key in record and record[key] in (None, "", []) for key in _CONVERSATION_KEYS):
         return is_graded or not _ID_KEYS.isdisjoint(record)
     has_failed = any(record.get(key) and isinstance(record[key], str | dict) for key in _ERROR_KEYS)
-    return has_failed and (is_graded or any(key in record for key in TASK_ID_KEYS))
+    return has_failed and (is_graded or any(key in record for key in _TASK_ID_KEYS))
 
 
-def in_lower_case(record: Json) -> Json:
+def _in_lower_case(record: Json) -> Json:
     return {str(key).strip().lower(): value for key, value in record.items()}
 
 
@@ -153,7 +152,7 @@ def _is_an_action(record: Json) -> bool:
 
 def _replies(record: Json) -> list[str]:
     """The keys of a record that holds a prompt and its reply side by side."""
-    is_graded = not GRADE_KEYS.isdisjoint(record)
+    is_graded = not _GRADE_KEYS.isdisjoint(record)
     if _PROMPT_KEYS.isdisjoint(record) and not is_graded:
         return []
     keys = list(_REPLY_KEYS)
@@ -171,12 +170,12 @@ def _has_signs(value: Any) -> bool:
         return any(map(_has_signs, value))
     if not isinstance(value, dict) or "nbformat" in value:  # A notebook is source code.
         return False
-    return _looks_like_a_trace(in_lower_case(value)) or any(map(_has_signs, [*value, *value.values()]))
+    return _looks_like_a_trace(_in_lower_case(value)) or any(map(_has_signs, [*value, *value.values()]))
 
 
 def _looks_like_a_trace(record: Json) -> bool:
     """A translation file has "messages" too, but neither an id nor a reward."""
-    is_graded = not GRADE_KEYS.isdisjoint(record)
+    is_graded = not _GRADE_KEYS.isdisjoint(record)
     is_identified = is_graded or not _ID_KEYS.isdisjoint(record)
     if is_identified and any(_holds_words(record.get(key)) for key in _CONVERSATION_KEYS):
         return True

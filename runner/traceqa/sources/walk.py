@@ -119,6 +119,7 @@ class Walk:
             yield from _missing_trials(folder)
             for index in folder.used:
                 self.passed_over.pop(folder.path / index.name, None)
+                self.trial_lists.pop(folder.path / index.name, None)
 
     def _trial(self, reader: Reader, folder: File, root: Path) -> Iterator[Found]:
         """A folder that is one trace. Whatever in it is neither the trace's evidence nor its log is walked as usual."""

@@ -1,0 +1,153 @@
+"""A trial that only a table of results names holds up the gate, however the table was saved."""
+
+import json
+import shutil
+import threading
+from pathlib import Path
+
+import pytest
+
+from tests.support import conversation, read, write
+from traceqa.core.settings import load_settings
+from traceqa.sources.scan import Scan
+from traceqa.sources.trace_filter import TraceFilter
+from traceqa.sources.watch import Watch
+
+IN = Path("in")
+LISTED = [{"id": name, "task_id": "t", "reward": 0} for name in ("a", "b")]
+
+
+@pytest.mark.parametrize("is_packed", [False, True])
+@pytest.mark.parametrize("records", [LISTED, [LISTED], [{"mean": 0, "results": LISTED}]], ids=["lines", "list", "in"])
+def test_a_trial_that_a_table_of_results_lists_is_missing_without_its_trace(records, is_packed):
+    write(IN / "results.json", *records)
+    write(IN / "traces/a.json", conversation("a"))
+    source = shutil.make_archive("packed", "zip", IN) if is_packed else IN
+    present, absent = read(source)
+    assert (present.id, absent.id, absent.status, absent.task_id, absent.reward) == ("a", "b", "missing", "t", 0)
+    assert all(trace.was_read for trace in read(source, write("elsewhere.json", conversation("b"))))
+
+
+def test_a_trace_stands_for_only_one_of_the_listed_trials_that_share_its_id():
+    write(IN / "results.jsonl", *({"id": "a", "task_id": task, "reward": 0} for task in "tuv"))
+    write(IN / "t.json", conversation("a", task_id="t"))
+    write(IN / "v.json", conversation("a", task_id="v"))
+    assert [trace.status == "missing" for trace in read(IN)] == [False, False, True]
+
+
+def test_a_damaged_row_of_such_a_table_makes_it_unreadable():
+    write(IN / "a.json", conversation("a"))
+    (IN / "results.jsonl").write_text(json.dumps(LISTED[0]) + "\n" + json.dumps(LISTED[1]).replace("}", ",}"))
+    _, table = read(IN)
+    assert table.status == "unreadable" and "it lists trials, but at line 2" in table.error
+
+
+def test_a_watch_holds_a_listed_trial_as_missing_until_its_trace_comes():
+    write(IN / "results.jsonl", *LISTED)
+    write(IN / "a.json", conversation("a"))
+    watch = Watch(Scan([str(IN)], load_settings()), threading.Event(), trusts_what_is_there=True)
+    for _ in range(2):
+        list(watch.poll())
+        assert [(trace.id, trace.status) for trace in watch.left_over()] == [("b", "missing")]
+    write(IN / "b.json", conversation("b", reward=0))
+    assert [trace.was_read for trace in watch.last_look()] == [True]
+
+
+@pytest.mark.parametrize(
+    ("name", "text"),
+    [
+        ("results.csv", "id,task_id,reward\na,t,1\nb,u,0\n"),
+        ("results.CSV", "\ufeffNightly run\r\n\r\nTrial Name; Task ;Passed\r\na;t;TRUE\r\n;;\r\nb; u ;FALSE\r\n"),
+        ("results.tsv", "id\ttask\tscore\na\tt\t1\nid\ttask\tscore\nb\tu\t0\n"),
+        ("results.csv", "id,task,reward\ra,t,1\rb,u,0\r"),
+        ("run.log", '{"rollout_id": "a", "task": "t", "success": 1}\n{"rollout_id": "b", "task": "u", "success": 0}\n'),
+    ],
+)
+def test_each_spelling_of_a_table_gives_the_same_missing_trial(name, text):
+    write(IN / "a.json", conversation("a"))
+    (IN / name).write_text(text, newline="")
+    _, absent = read(IN)
+    assert (absent.id, absent.status, absent.task_id, absent.reward) == ("b", "missing", "u", 0)
+
+
+def test_the_named_columns_are_those_of_the_table_too():
+    columns = {"id": "uuid", "task": "problem", "reward": "acc"}
+    write(IN / "a.jsonl", conversation("1", uuid="a", problem="t", acc=1))
+    (IN / "results.csv").write_text("id,uuid,problem,acc\n1,a,t,1\n2,b,u,0.5\n")
+    _, absent = read(IN, columns=columns)
+    assert (absent.id, absent.status, absent.task_id, absent.reward) == ("b", "missing", "u", 0.5)
+
+    (IN / "results.csv").write_text("id,problem,acc\n1,t,1\n")
+    assert [trace.was_read for trace in read(IN, columns=columns)] == [True]
+
+
+@pytest.mark.parametrize(
+    ("table", "short"),
+    [
+        ("task,reward\nt,1\nt,0\n", None),
+        ("task,reward\nt,0.5\n", None),
+        ("task,reward\nanother,1\n", None),
+        ("id,scorer,score\na,x,1\na,y,1\na,z,1\nb,x,0\n", None),
+        ("task,reward\nt,1\nt,0\nt,0\n", "t"),
+        ("task,reward\nt,1\nu,0\n", "u"),
+        ("id,task,reward\na,t,1\n,u,0\n", "u"),
+        ("id,reward\na,1\nc,0\n", "c"),
+        ("instance_id,resolved\na,true\nc,false\n", "c"),
+    ],
+)
+def test_rows_with_only_a_task_or_an_id_are_counted_against_the_traces(table, short):
+    write(IN / "a.jsonl", conversation("a", task_id="t"), conversation("b", task_id="t"))
+    (IN / "results.csv").write_text(table)
+    unread = [trace for trace in read(IN) if not trace.was_read]
+    assert [(row.status, row.reward) for row in unread] == ([("unreadable", None)] if short else [])
+    assert all(f"more grades than traces for {short}." in row.error and "--exclude" in row.error for row in unread)
+
+
+@pytest.mark.parametrize("task", ["t", "u"])
+def test_a_file_of_grades_for_each_trial_shows_the_one_without_a_trace(task):
+    write(IN / "1/chat.json", conversation("a", task_id="t"))
+    write(IN / "1/result.json", {"task_id": "t", "reward": 1})
+    write(IN / "2/result.json", {"task_id": task, "reward": 0})
+    _, unread = read(IN)
+    assert (unread.status, unread.source) == ("unreadable", "in/2/result.json")
+
+
+def test_the_same_table_in_two_formats_is_not_counted_twice():
+    write(IN / "a.json", conversation("a", task_id="t"))
+    write(IN / "results.jsonl", {"task": "t", "reward": 1})
+    (IN / "results.csv").write_text("task,reward\nt,1\n")
+    assert [trace.was_read for trace in read(IN)] == [True]
+
+
+def test_a_filter_makes_no_listed_trial_absent():
+    write(IN / "a.jsonl", conversation("a", task_id="t"), conversation("b", task_id="u"))
+    (IN / "results.csv").write_text("task,reward\nt,1\nu,0\n")
+    assert [trace.id for trace in Scan([str(IN)], load_settings(), TraceFilter(limit=1))] == ["a"]
+
+
+def test_a_watch_holds_a_table_of_tasks_until_each_has_its_trace():
+    write(IN / "a.json", conversation("a", task_id="t"))
+    (IN / "results.csv").write_text("task,reward\nt,1\nu,0\n")
+    watch = Watch(Scan([str(IN)], load_settings()), threading.Event(), trusts_what_is_there=True)
+    list(watch.poll())
+    assert [trace.status for trace in watch.left_over()] == ["unreadable"]
+    write(IN / "b.json", conversation("b", task_id="u"))
+    assert [trace.was_read for trace in watch.last_look()] == [True]
+
+
+def test_traceqas_own_output_beside_the_traces_lists_no_other_trial(cli):
+    write(IN / "a.jsonl", conversation("a", task_id="t"), conversation("b", task_id="t"))
+    cli("run", IN, "-m", "rules")
+    commands = {
+        "ls.jsonl": ("ls", IN, "--json"),
+        "results.csv": ("results", "--format", "csv"),
+        "results.jsonl": ("results", "--json"),
+        "tasks.jsonl": ("tasks", "--json"),
+        "gate.json": ("gate", "--json"),
+        "compare.jsonl": ("compare", IN, IN, "--json"),
+    }
+    printed = {name: cli(*command, code=None).out for name, command in commands.items()}
+    assert all(printed.values())
+    for name, text in printed.items():
+        (IN / name).write_text(text)
+    assert [trace.id for trace in read(IN)] == ["a", "b"]
