@@ -9,7 +9,7 @@ from concurrent.futures import CancelledError
 from contextlib import suppress
 from dataclasses import replace
 from functools import partial
-from queue import Empty, SimpleQueue
+from queue import Empty, Queue
 from typing import Any
 from urllib.parse import urlsplit
 
@@ -42,7 +42,7 @@ _STOP_SECONDS = 10  # How long a worker has to answer a stop.
 _WORKER_CHECK_SECONDS = 5
 
 # What an analysis's thread waits for: a worker's message, or None when the analysis has ended.
-_Inbox = SimpleQueue[worker.WorkerMessage | None]
+_Inbox = Queue[worker.WorkerMessage | None]
 _MessageHandler = Callable[[worker.WorkerMessage], None]
 
 
@@ -139,7 +139,7 @@ class DaskExecutor:
 
     def _run_task_call(self, stop: threading.Event, call: Callable[[], Any]) -> Any:
         try:
-            outcome = self._call(call, new_id(), SimpleQueue(), stop)
+            outcome = self._call(call, new_id(), Queue(), stop)
         except KilledWorker:
             raise CannotRun("Each worker that ran the task died.") from None
         if outcome is None:
@@ -155,7 +155,7 @@ class DaskExecutor:
     def analyse(self, attempt: Attempt) -> FinishedAttempt:
         analysis_id = attempt.folder.name
         account = BudgetAccount(attempt.budget) if attempt.budget else None
-        self._inboxes[analysis_id] = SimpleQueue()
+        self._inboxes[analysis_id] = Queue()
         try:
             call = partial(worker.analyse, self._worker_task(attempt))
             on_message = partial(self._act_on, attempt, account)

@@ -8,7 +8,7 @@ import threading
 from contextlib import ExitStack, suppress
 from dataclasses import astuple, dataclass, field, replace
 from pathlib import Path
-from queue import Empty, SimpleQueue
+from queue import Empty, Queue
 from typing import Literal
 
 from distributed import get_worker, secede
@@ -98,7 +98,7 @@ class WorkerState:
     executor: LocalExecutor
     settings: Settings
     stop: threading.Event = field(default_factory=threading.Event)
-    answers: dict[str, SimpleQueue[_Answer]] = field(default_factory=dict)  # By attempt id.
+    answers: dict[str, Queue[_Answer]] = field(default_factory=dict)  # By attempt id.
 
 
 _states: dict[str, WorkerState] = {}  # By run id.
@@ -170,7 +170,7 @@ class _SubmittingSide:
 
     def __init__(self, task: WorkerTask, stop: threading.Event) -> None:
         self.attempt_id = secrets.token_hex(8)
-        self.answers: SimpleQueue[_Answer] = SimpleQueue()
+        self.answers: Queue[_Answer] = Queue()
         self._task = task
         self._stop = stop
         self._worker = get_worker()
