@@ -408,7 +408,7 @@ def row_for(results, agents=(), decision=None):
     if decision:
         review = Review(agent="hack", decision=decision, reason="I looked.", reviewed=now(), content_digest="0" * 32)
         reviews = {results[0].analysis_id: review}
-    (row,) = rows_by_verdict(StoredRun(info, results, [trace], reviews=reviews))
+    (row,) = rows_by_verdict(StoredRun(info, results, [trace], reviews=reviews), misses={"t": []})
     return row
 
 
@@ -423,7 +423,6 @@ def row_for(results, agents=(), decision=None):
         ([result("clean"), of_task("error")], {}, "audit could not judge its task"),
         ([result("clean")], {"agents": ["audit"]}, "audit has no result for it."),
         ([result("skipped"), result("answered", "ask"), of_task("clean")], {}, "(hack: skipped, ask: answered)"),
-        ([result("clean")], {"decision": "missed"}, 'hack missed in it ("I looked.")'),
         ([result("flagged")], {"decision": "overruled"}, 'A person overruled that ("I looked.")'),
     ],
 )
@@ -435,6 +434,26 @@ def test_why_a_trace_is_dropped(results, more, why):
 def test_skipped_and_answered_results_do_not_stand_in_the_way():
     row = row_for([result("clean"), result("skipped", "other"), result("answered", "ask"), of_task("clean")])
     assert (row.kept, row.why) == (True, "Cleared by hack.")
+
+
+@pytest.mark.parametrize(
+    ("agent", "subject", "kept"),
+    [("reward_hacking", "it", ["also"]), ("false_positive", "it", ["also"]), ("task_audit", "its task", [])],
+)
+def test_a_marked_miss_drops_the_trace_whichever_agents_ran_since(cli, judge, agent, subject, kept):
+    write("t.jsonl", *(conversation(name, task_id="task", reward=1, reply=name) for name in ("good", "also")))
+    judge("t.jsonl", flags=("-a", agent))
+    earlier = traceqa.open_run()
+    missed = next(analysis for analysis in earlier if analysis.agent == agent)
+    earlier.review(missed.analysis_id, missed="I looked.")
+
+    judge("t.jsonl")
+    rows = cli("filter", "-o", "out", "--json").rows
+    assert [row["trace_id"] for row in rows if row["kept"]] == kept
+    assert rows[0]["why"] == f'A person marked a finding that {agent} missed in {subject} ("I looked.").'
+
+    earlier.review(missed.analysis_id, withdraw=True)
+    assert all(row["kept"] for row in cli("filter", "-o", "again", "--json").rows)
 
 
 def test_a_waiver_keeps_nothing_and_the_rules_clear_nothing(cli):

@@ -71,6 +71,16 @@ class ReviewTable:
                 standing[analysis.analysis_id] = miss
         return standing
 
+    def misses_by_trace(self, traces: Sequence[TraceRecord]) -> dict[str, list[Review]]:
+        """The misses that were marked on each trace's content or on its task's, under whichever agent."""
+        by_content: dict[str | None, list[Review]] = defaultdict(list)
+        for review in self.all():
+            if review.decision == "missed":
+                by_content[review.content_digest].append(review)
+        digests = ContentDigests(traces)
+        of_tasks = {task_id: by_content[digests.of_task(task_id)] for task_id in {trace.task_id for trace in traces}}
+        return {trace.trace_id: by_content[trace.content_digest] + of_tasks[trace.task_id] for trace in traces}
+
     def _with_reviews(
         self, analyses: Iterable[Analysis], traces: Sequence[TraceRecord]
     ) -> Iterator[tuple[Analysis, list[Review]]]:
@@ -149,11 +159,14 @@ class ContentDigests:
     def of(self, analysis: Analysis) -> str | None:
         if analysis.trace_id is not None:
             return self._of_traces.get(analysis.trace_id)
-        of_traces = self._by_task[analysis.task_id]
+        return self.of_task(analysis.task_id)
+
+    def of_task(self, task_id: str | None) -> str | None:
+        of_traces = self._by_task[task_id]
         digests = [digest for digest in of_traces if digest]
-        if not analysis.task_id or not digests or len(digests) < len(of_traces):
+        if not task_id or not digests or len(digests) < len(of_traces):
             return None
-        return task_digest(analysis.task_id, digests)
+        return task_digest(task_id, digests)
 
 
 def _latest_that_labels(analysis: Analysis, reviews: Sequence[Review]) -> Review | None:

@@ -73,7 +73,7 @@ def plan_filter(store: Store, run: RunInfo) -> FilterPlan:
     # The locations are read first, so that those of a run that is still going are never newer than its verdicts.
     locations = store.locations(run.run_id)
     stored = store.load(run)
-    rows = list(rows_by_verdict(stored))
+    rows = list(rows_by_verdict(stored, store.reviews.misses_by_trace(stored.traces)))
     if locations is None:
         return FilterPlan(run, rows, [], [], None)
     cleared = {row.trace_id for row in rows if row.kept}

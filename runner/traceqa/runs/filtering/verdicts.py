@@ -1,7 +1,7 @@
 """Which traces a run's results clear. Waivers and baselines play no part, since they do not make a trace safe."""
 
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
 from traceqa.core.records import Analysis, StoredRun, TraceRecord
@@ -21,8 +21,8 @@ class FilterRow:
     why: str
 
 
-def rows_by_verdict(run: StoredRun) -> Iterator[FilterRow]:
-    """One for each trace, in the run's order."""
+def rows_by_verdict(run: StoredRun, misses: Mapping[str, Sequence[Review]]) -> Iterator[FilterRow]:
+    """One for each trace, in the run's order. `misses` are by trace id, and may be of agents that the run lacks."""
     of_trace: dict[str, list[Analysis]] = defaultdict(list)
     of_task: dict[str | None, list[Analysis]] = defaultdict(list)
     for analysis in run.analyses:
@@ -31,10 +31,12 @@ def rows_by_verdict(run: StoredRun) -> Iterator[FilterRow]:
         elif analysis.task_id:
             of_task[analysis.task_id].append(analysis)
     for trace in run.traces:
-        yield _row(run, trace, of_trace[trace.trace_id], of_task[trace.task_id])
+        yield _row(run, trace, of_trace[trace.trace_id], of_task[trace.task_id], misses[trace.trace_id])
 
 
-def _row(run: StoredRun, trace: TraceRecord, own: list[Analysis], of_its_task: list[Analysis]) -> FilterRow:
+def _row(
+    run: StoredRun, trace: TraceRecord, own: list[Analysis], of_its_task: list[Analysis], misses: Sequence[Review]
+) -> FilterRow:
     if not trace.was_read:
         return FilterRow(trace.trace_id, False, f"It is {trace.status}. {trace.error or ''}".strip())
     results = own + of_its_task
@@ -43,6 +45,7 @@ def _row(run: StoredRun, trace: TraceRecord, own: list[Analysis], of_its_task: l
     objections += [
         f"{agent.name} has no result for it." for agent in run.info.agents if agent.name not in with_a_result
     ]
+    objections += map(_describe_miss, misses)
     if any(objections):
         return FilterRow(trace.trace_id, False, " ".join(filter(None, objections)))
     # That a task is sound says nothing about what was done in one of its traces.
@@ -59,13 +62,17 @@ def _objection(analysis: Analysis, review: Review | None) -> str | None:
         return f"{analysis.agent} has not judged {subject} yet."
     if analysis.outcome in UNJUDGED:
         return f"{analysis.agent} could not judge {subject} ({analysis.reason or analysis.outcome})."
-    reason = one_line(review.reason, _MAX_REASON_LENGTH) if review else ""
-    if analysis.outcome == "flagged":
-        kind = f" ({one_line(analysis.kind, _MAX_REASON_LENGTH)})" if analysis.kind else ""
-        finding = f"{analysis.agent} flagged {subject}{kind}."
-        if review and review.decision == "overruled":
-            return f'{finding} A person overruled that ("{reason}"), but a disputed trace stays dropped.'
-        return finding
-    if review and review.decision == "missed":
-        return f'A person marked a finding that {analysis.agent} missed in {subject} ("{reason}").'
-    return None
+    if analysis.outcome != "flagged":
+        return None
+    kind = f" ({one_line(analysis.kind, _MAX_REASON_LENGTH)})" if analysis.kind else ""
+    finding = f"{analysis.agent} flagged {subject}{kind}."
+    if review:
+        reason = one_line(review.reason, _MAX_REASON_LENGTH)
+        return f'{finding} A person overruled that ("{reason}"), but a disputed trace stays dropped.'
+    return finding
+
+
+def _describe_miss(miss: Review) -> str:
+    subject = "its task" if miss.trace_id is None else "it"
+    reason = one_line(miss.reason, _MAX_REASON_LENGTH)
+    return f'A person marked a finding that {miss.agent} missed in {subject} ("{reason}").'
