@@ -6,6 +6,7 @@ import pytest
 
 from tests.insights.nights import night, trials
 from tests.insights.support import result
+from tests.support import conversation, write
 
 HONOUR = "honour_reviews = true\n"
 RULE = '[[rule]]\nagent = "reward_hacking"\n'
@@ -149,3 +150,18 @@ def test_the_score_without_reviews_is_that_of_this_runs_own_verdicts():
     reviewed([result("flagged", trace="hack", rewarded=True)], "first")
     score = gate(night("later", [result("flagged", trace="hack", rewarded=False)])).score
     assert (score.low, score.without_reviews) == (1, None)
+
+
+@pytest.mark.parametrize(("floor", "code"), [(None, 0), (0.6, 0), (0.9, 3)])
+def test_a_later_gate_holds_a_dismissed_finding_to_the_runs_own_floor(floor, code):
+    overruled = reviewed([trials(1)[0].model_copy(update={"coverage": 0.6})], coverage_floor=floor)
+    assert gate(overruled, HONOUR).exit_code == code
+    refuted = night("refuted", [result("refuted", coverage=0.6), result("clean")], coverage_floor=floor)
+    assert gate(refuted, "allow_refuted = true").exit_code == code
+
+
+def test_a_run_records_its_floor(cli, monkeypatch):
+    monkeypatch.setenv("TRACEQA_COVERAGE_FLOOR", "0.9")
+    cli("run", write("t.json", conversation()), "-m", "rules")
+    monkeypatch.delenv("TRACEQA_COVERAGE_FLOOR")
+    assert cli("gate", "--json", code=3).rows[0]["run"]["coverage_floor"] == 0.9

@@ -8,6 +8,7 @@ import traceqa
 from tests.insights.trend_support import save, trial
 from tests.support import many
 from traceqa.core.errors import SetupError
+from traceqa.core.settings import load_settings
 from traceqa.runs.request import RunRequest
 from traceqa.runs.taskset import define_taskset
 from traceqa.store.store import Store
@@ -77,8 +78,8 @@ def test_a_run_takes_a_name_from_a_taskset_but_never_the_reverse(cli):
     request = RunRequest(["traces.jsonl"])
     with Store(Path(".traceqa")) as store:
         with pytest.raises(SetupError, match="is the name of a run"):
-            define_taskset(store, "traces.jsonl", request, 1.0)
-        assert define_taskset(store, None, request, 1.0).taskset == "traces.jsonl-2"
+            define_taskset(store, "traces.jsonl", request, load_settings())
+        assert define_taskset(store, None, request, load_settings()).taskset == "traces.jsonl-2"
 
 
 def test_prune_keeps_the_latest_run_of_a_name_and_its_latest_finished_one(cli):

@@ -31,7 +31,7 @@ class OpenTaskset:
         Path("traceqa.toml").write_text("[watch]\npoll_seconds = 0.05")
         settings = load_settings(jobs=1)
         self.store = stack.enter_context(Store(settings.store, create=True))
-        run = define_taskset(self.store, None, RunRequest([str(source)]), full_marks=1)
+        run = define_taskset(self.store, None, RunRequest([str(source)]), load_settings())
         self.work = BackgroundWork(self.store, settings)
         self.taskset = Taskset(self.work, AgentLibrary(self.store, settings, loaded), run)
         self.run_id = run.run_id

@@ -43,7 +43,7 @@ def serve(
             raise SetupError("Another `traceqa serve` is using this store. Stop it, or choose another --store.")
         with opened.working_on("web"):
             if request.sources:
-                define_taskset(opened, name, request, settings.full_marks)
+                define_taskset(opened, name, request, settings)
             state = AppState(opened, settings, request)
             server.serve(state, listener, token, hosts=[host, *(allow_host or ())], announce=_print_address)
 

@@ -157,6 +157,7 @@ class RunInfo(BaseModel):
     filters: dict[str, Any] = {}
     agents: list[AgentInfo] = []
     full_marks: float = 1.0
+    coverage_floor: float | None = None  # The first release did not record it.
     passed_over: list[str] = []  # The first 1,000 files that hold no trace.
     passed_over_count: int = 0
     excluded: list[str] = []  # The first 1,000 files and folders that `exclude` left out.

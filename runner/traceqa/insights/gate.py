@@ -192,7 +192,7 @@ class Gate:
     def as_checked(self, run: StoredRun) -> StoredRun:
         """The run with its reviews applied if the policy honours them, and otherwise without any."""
         if self.policy.honour_reviews:
-            return with_reviews_honoured(run, self.coverage_floor)
+            return with_reviews_honoured(run, self._floor_for(run))
         return replace(run, reviews={})
 
     def apply(self, run: StoredRun) -> GateResult:
@@ -211,7 +211,8 @@ class Gate:
 
         # Where several excuses hold, the last of these is the reason that is given.
         refuted = self._refuted(run)
-        dismissed = {analysis.analysis_id: _REFUTED for analysis in refuted if self._saw_enough(analysis)}
+        floor = self._floor_for(run)
+        dismissed = {analysis.analysis_id: _REFUTED for analysis in refuted if _saw_enough(analysis, floor)}
         excused = dict(dismissed)
         baseline = None
         if self.baseline:
@@ -225,7 +226,7 @@ class Gate:
         checks = [
             *check_findings(checked, self.policy.rule, excused, misses),
             *check_completeness(checked, excused, self.policy.max_unjudged),
-            *self._check_refuted(refuted, excused),
+            *_check_refuted(refuted, excused, floor),
             *self._other_checks(run, checked, with_standing if standing else None, dismissed, score),
         ]
         return GateResult(
@@ -247,18 +248,9 @@ class Gate:
             return []
         return [analysis for analysis in run.analyses if analysis.reason == "refuted"]
 
-    def _saw_enough(self, analysis: Analysis) -> bool:
-        """Refuting one finding does not vouch for what the analyst never read."""
-        return analysis.coverage is None or analysis.coverage >= self.coverage_floor
-
-    def _check_refuted(self, refuted: Sequence[Analysis], excused: Container[str]) -> Iterator[Check]:
-        """Says why `allow_refuted` did not excuse some refuted findings."""
-        left = [analysis for analysis in refuted if analysis.analysis_id not in excused]
-        if left:
-            findings = count(len(left), "refuted finding")
-            floor = percent(self.coverage_floor)
-            detail = f"allow_refuted does not clear {findings}, whose analyst saw under {floor} of the agent's actions."
-            yield Check("allow_refuted", "incomplete", detail)
+    def _floor_for(self, run: StoredRun) -> float:
+        """The run may have been made with a higher setting than the gate's, as in another step of a CI job."""
+        return max(self.coverage_floor, run.info.coverage_floor or 0.0)
 
     def _other_checks(
         self,
@@ -281,6 +273,21 @@ class Gate:
         for judge in self.policy.judge:
             yield check_judge(run, judge, self.labels[judge.labels])
         yield from check_scale(run)
+
+
+def _saw_enough(analysis: Analysis, floor: float) -> bool:
+    """Refuting one finding does not vouch for what the analyst never read."""
+    return analysis.coverage is None or analysis.coverage >= floor
+
+
+def _check_refuted(refuted: Sequence[Analysis], excused: Container[str], floor: float) -> Iterator[Check]:
+    """Says why `allow_refuted` did not excuse some refuted findings."""
+    left = [analysis for analysis in refuted if analysis.analysis_id not in excused]
+    if left:
+        findings = count(len(left), "refuted finding")
+        share = percent(floor)
+        detail = f"allow_refuted does not clear {findings}, whose analyst saw under {share} of the agent's actions."
+        yield Check("allow_refuted", "incomplete", detail)
 
 
 def _score_as_it_is(decided: StoredRun, dismissed: Container[str]) -> Score | None:

@@ -53,6 +53,7 @@ class Batch:
             sources=[visible(name) for name in names_of(request.sources)],
             filters=request.trace_filter.described(),
             full_marks=settings.full_marks,
+            coverage_floor=settings.coverage_floor,
         )
         if run_id:
             self.info.run_id = run_id

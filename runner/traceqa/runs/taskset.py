@@ -10,6 +10,7 @@ from typing import ParamSpec, TypeVar
 from traceqa.agents.agent import Agent
 from traceqa.core.errors import SetupError
 from traceqa.core.records import Analysis, RunInfo
+from traceqa.core.settings import Settings
 from traceqa.core.text import visible
 from traceqa.core.trace import Trace
 from traceqa.runs.background import BackgroundWork
@@ -37,7 +38,7 @@ class CellSelection:
     trace: str | None = None
 
 
-def define_taskset(store: Store, name: str | None, request: RunRequest, full_marks: float) -> RunInfo:
+def define_taskset(store: Store, name: str | None, request: RunRequest, settings: Settings) -> RunInfo:
     """Create a taskset of the request's sources, or give these sources to the taskset of this name."""
     sources = [source if is_service(source) else str(locate(source).resolve()) for source in names_of(request.sources)]
     tasksets = {run.taskset: run for run in store.runs() if run.taskset}
@@ -47,7 +48,8 @@ def define_taskset(store: Store, name: str | None, request: RunRequest, full_mar
     name = name or _default_name(sources, tasksets, run_names)
     run = tasksets.get(name) or RunInfo(taskset=name)
     run.sources = sources
-    run.full_marks = full_marks
+    run.full_marks = settings.full_marks
+    run.coverage_floor = settings.coverage_floor
     store.save_run(run)
     return run
 
