@@ -2,6 +2,7 @@
 
 import re
 import uuid
+from collections import Counter
 from collections.abc import Callable
 from typing import Any
 
@@ -92,19 +93,21 @@ def prompt_text(prompt: Any) -> str:
 def add_setup(chat: Chat, call: Json) -> None:
     """A task with its own verifier is set up twice. The first holds the prompt."""
     trace = chat.trace
-    trace.grading.is_expected = True
-    trace.scenario = trace.scenario or label(call.get("name"))
-    trace.prompt = trace.prompt or prompt_text(dig(call, "result", "prompt"))
+    if not chat.subagent:
+        trace.grading.is_expected = True
+        trace.scenario = trace.scenario or label(call.get("name"))
+        trace.prompt = trace.prompt or prompt_text(dig(call, "result", "prompt"))
     shown = {"scenario": call.get("name"), "arguments": call.get("arguments"), "error": call.get("error")}
     chat.step("event", words(shown), name="setup", is_error=bool(call.get("error")))
 
 
 def add_grade(chat: Chat, call: Json) -> None:
-    """The last grade counts."""
+    """The last grade counts. A subagent's is that of its own task."""
     result = call.get("result")
-    chat.trace.evaluation = result
-    chat.trace.grading.is_expected = True
-    _set_reward(chat.trace, None if call.get("error") else pick(mapping(result), "score", "reward"))
+    if not chat.subagent:
+        chat.trace.evaluation = result
+        chat.trace.grading.is_expected = True
+        _set_reward(chat.trace, None if call.get("error") else pick(mapping(result), "score", "reward"))
     shown = {"submitted": call.get("arguments"), "grade": result, "error": call.get("error")}
     chat.step("event", words(shown), name="evaluate", is_error=bool(call.get("error") or dig(result, "isError")))
 
@@ -130,10 +133,16 @@ def add_patches(chat: Chat, change: Json) -> None:
 
 def add_events(chat: Chat, events: list[Json], download: Callable[[str], bytes | str | None]) -> None:
     events = sorted(without_repeats(events, "id"), key=lambda event: jsonutil.number(event.get("seq")) or 0)
-    subagents = {event.get("id"): label(event.get("agent_name")) for event in events if event.get("kind") == "subagent"}
-    unanswered = 0
+    # The subagent that an event's children belong to, by the event's id.
+    subagents: dict[Any, str | None] = {
+        event.get("id"): label(event.get("agent_name")) or "subagent"
+        for event in events
+        if event.get("kind") == "subagent"
+    }
+    unanswered: Counter[str | None] = Counter()  # How many calls of each subagent, or of the agent, have no result.
     for event in events:
         chat.subagent = subagents.get(event["parent_id"]) if event.get("parent_id") else None
+        subagents.setdefault(event.get("id"), chat.subagent)
         match event.get("kind"):
             case "scenario_setup":
                 add_setup(chat, event)
@@ -143,10 +152,10 @@ def add_events(chat: Chat, events: list[Json], download: Callable[[str], bytes |
                 chat.step("user", words(event.get("text")))
             case "agent_message":
                 chat.add({**event, "role": "assistant"})
-                unanswered += len(chat.trace.steps[-1].calls)
+                unanswered[chat.subagent] += len(chat.trace.steps[-1].calls)
             case "tool_call":
-                _add_result(chat, event, announced=unanswered > 0, download=download)
-                unanswered = max(0, unanswered - 1)
+                _add_result(chat, event, announced=unanswered[chat.subagent] > 0, download=download)
+                unanswered[chat.subagent] = max(0, unanswered[chat.subagent] - 1)
             case "file_change":
                 add_patches(chat, event)
             case "raw" if dig(event, "attributes", "error"):

@@ -79,13 +79,24 @@ def _add_step(chat: Chat, step: Json, awaited: set[str | None]) -> None:
 def _add_result(chat: Chat, call: Json, result: Json, error: str, was_asked: bool = False) -> None:
     name = words(call.get("name"))
     call_id = label(call.get("id"))
-    turn = next((step for step in reversed(chat.trace.steps) if step.role == "agent"), None)
-    results_since = next((n for n, step in enumerate(reversed(chat.trace.steps)) if step.role != "tool"), 0)
-    if not was_asked and (not turn or results_since >= len(turn.calls)):  # No recorded turn asked for this call.
+    if not was_asked and not _awaits_a_result(chat):  # No recorded turn asked for this call.
         chat.step("agent", calls=[Call(name, decoded(call.get("arguments")), call_id)])
     content = result.get("content") or result.get("structuredContent")
     blocks = [*(content if isinstance(content, list) else [content]), error]
     chat.result(blocks, call_id, name=name, is_error=result.get("isError") or error)
+
+
+def _awaits_a_result(chat: Chat) -> bool:
+    """Whether the current speaker's last turn has more calls than results. Other steps may stand between them."""
+    results = 0
+    for step in reversed(chat.trace.steps):
+        if step.subagent != chat.subagent:
+            continue
+        if step.role == "agent":
+            return len(step.calls) > results
+        if step.role == "tool":
+            results += 1
+    return False
 
 
 def _add_legacy(chat: Chat, span: Json, attributes: Json) -> None:
