@@ -75,3 +75,30 @@ def test_a_malformed_source_is_refused_before_any_request(hud, source):
     with pytest.raises(SetupError):
         read(source)
     assert not hud.methods
+
+
+def test_a_page_of_events_in_another_shape_does_not_end_the_trace_early(hud):
+    trace_id = hud.add()
+    first_page = {"events": hud.events[trace_id][:2], "next_seq": 1, "has_more": True}
+    hud.overrides["/events"] = [Response(first_page), Response({"detail": "Try later."})]
+    (trace,) = read(f"hud:trace/{trace_id}")
+    assert trace.status == "unreadable" and "'events'" in trace.error
+
+
+def test_a_job_whose_list_has_another_shape_is_not_taken_for_empty(hud):
+    kept = hud.add()
+    hud.overrides["/traces"] = [Response({"detail": "Try later."})]
+    with pytest.raises(SetupError, match="'items'"):
+        read(f"hud:job/{JOB}", f"hud:trace/{kept}")
+
+
+def test_a_job_that_a_taskset_counts_but_does_not_list_has_a_row(hud):
+    hud.add()
+    hud.overrides["/jobs"] = [Response({"items": items, "total": 2}) for items in ([{"id": JOB}], [])]
+    assert [trace.status for trace in read("hud:taskset/night shift")] == ["completed", "missing"]
+
+
+def test_the_listed_reward_of_a_missing_trace_does_not_stand_for_a_subscore(hud):
+    hud.overrides[f"/trace/{hud.add()}"] = [Response({}, 404)]
+    (trace,) = read(f"hud:job/{JOB}", score="tests")
+    assert (trace.status, trace.reward) == ("missing", None)

@@ -9,7 +9,7 @@ from urllib.parse import quote, unquote, urlsplit
 
 from traceqa.core import jsonutil
 from traceqa.core.errors import SetupError, UnreadableError
-from traceqa.core.jsonutil import Json, label, mappings, words
+from traceqa.core.jsonutil import Json, label, words
 from traceqa.core.settings import Settings
 from traceqa.core.trace import Trace
 from traceqa.sources import tasks
@@ -18,7 +18,7 @@ from traceqa.sources.finish import finish
 from traceqa.sources.missing import MAX_TRIALS, missing
 from traceqa.sources.problems import read_or_error_row
 from traceqa.sources.readers.hud.records import NAME, add_events, choose_score, dashed, describe, log_text
-from traceqa.sources.services.client import ServiceClient, ServiceError
+from traceqa.sources.services.client import ServiceClient, ServiceError, rows_of
 from traceqa.sources.source import Found
 
 _UUID = re.compile(r"[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}", re.I)
@@ -91,7 +91,8 @@ class HudSource:
         row = self._row(trace_id, route)
         if row is None:
             trace = missing(trace_id, NAME, "HUD", task_id)
-            trace.reward = self._listed_rewards.get(trace_id)
+            if not self._settings.score:  # The list has only the main reward.
+                trace.reward = self._listed_rewards.get(trace_id)
             return trace
         add_events(Chat(trace), list(self._events(route)), download=lambda link: self._screenshot(trace, link))
         self._add_context(trace, route)
@@ -118,30 +119,33 @@ class HudSource:
         elif kind == "taskset":
             if not _UUID.fullmatch(name):
                 name = words(self._client.get(f"/tasksets/by-name/{quote(name, safe='')}").get("taskset_id"))
-            for page in self._pages("/jobs", taskset_id=name):
-                for job in mappings(page.get("items")):
-                    yield from self._rows("job", quote(words(job.get("id")), safe=""))
+            for job in self._items("/jobs", f"{name}{_UNLISTED}of-job-", taskset_id=name):
+                job_id = words(job.get("id"))
+                if _UNLISTED in job_id:
+                    yield job  # One row stands for all its traces, since their number is not known.
+                else:
+                    yield from self._rows("job", quote(job_id, safe=""))
         else:
-            yield from self._trace_rows(kind, name)
+            yield from self._items(f"/{kind}s/{name}/traces", f"{name}{_UNLISTED}", limit=200)
 
-    def _trace_rows(self, kind: str, name: str) -> Iterator[Json]:
-        """The rows of a job or a task, then a stand-in for each trace that HUD counts but did not list."""
+    def _items(self, route: str, stand_in_prefix: str, **query: Any) -> Iterator[Json]:
+        """The rows of a list, then a stand-in for each that HUD counts but did not list."""
         listed = set()
         total = 0
-        for page in self._pages(f"/{kind}s/{name}/traces", limit=200):
+        for page in self._pages(route, **query):
             total = max(total, int(jsonutil.number(page.get("total")) or 0))
-            for row in mappings(page.get("items")):
+            for row in rows_of(page, "items"):
                 listed.add(words(row.get("id")))
                 yield row
         for number in range(len(listed) + 1, min(total, MAX_TRIALS) + 1):
-            yield {"id": f"{name}{_UNLISTED}{number}-of-{total}"}
+            yield {"id": f"{stand_in_prefix}{number}-of-{total}"}
 
     def _pages(self, route: str, **query: Any) -> Iterator[Json]:
         offset = 0
         while True:
             page = self._client.get(route, offset=offset, **query)
             yield page
-            items = mappings(page.get("items"))
+            items = rows_of(page, "items")
             offset += len(items)
             if not items or offset >= (jsonutil.number(page.get("total")) or float("inf")):
                 return
@@ -150,7 +154,7 @@ class HudSource:
         since = -1
         while True:
             page = self._client.get(f"{route}/events", since_seq=since, limit=200)
-            yield from mappings(page.get("events"))
+            yield from rows_of(page, "events")
             if not page.get("has_more"):
                 return
             if not isinstance(page.get("next_seq"), int) or page["next_seq"] <= since:
