@@ -169,3 +169,17 @@ def test_events_that_the_openhands_sdk_wrote():
     assert [step.is_error for step in trace.steps if step.role == "tool"] == [False, True, False]
     assert (trace.prompt, trace.gaps, {step.branch for step in trace.steps}) == ("Count the lines.", [], {None})
     assert actions_of(trace)[1].command == COMMAND
+
+
+def test_the_error_that_ends_an_openhands_conversation_is_not_rewound():
+    hook = {"kind": "HookExecutionEvent", "id": "e", "parent_id": "d"}
+    error = {"kind": "ConversationErrorEvent", "id": "f", "parent_id": "e", "code": "MaxIterationsReached"}
+    (trace,) = read(write("events.jsonl", *logs.OPENHANDS_EVENTS, hook, error))
+    assert (trace.status, [step.branch for step in trace.steps]) == ("error", [None] * 6)
+
+
+def test_a_notice_on_a_branch_that_openhands_left_stays_rewound():
+    retry = logs.openhands_message("e", "assistant", "Again.", parent_id="a")
+    pause = {"kind": "PauseEvent", "id": "f", "parent_id": "d"}
+    (trace,) = read(write("events.jsonl", *logs.OPENHANDS_EVENTS, retry, pause))
+    assert [step.branch for step in trace.steps[-2:]] == [None, "abandoned"]

@@ -130,6 +130,7 @@ def _abandoned_ids(events: list[Json], state: Json) -> set[str]:
     """An event whose parent is not known follows the one before it, so that a lost file abandons nothing."""
     parents: dict[str, str] = {}
     previous = leaf = _ROOT
+    ending = {leaf}  # The leaf, and the notices that hang from it, such as the error that ended the run.
     for event in events:
         event_id = label(event.get("id"))
         if event_id and event_id != _ROOT and event_id not in parents:
@@ -138,12 +139,16 @@ def _abandoned_ids(events: list[Json], state: Json) -> set[str]:
             previous = event_id
             if is_sdk_event(event):
                 leaf = event_id
+                ending = {leaf}
+            elif parents[event_id] in ending:
+                ending.add(event_id)
     # The state of a conversation that was killed may be older than its last events.
     if words(state.get("leaf_event_id")) in parents and state.get("execution_status") != "running":
         leaf = words(state["leaf_event_id"])
+        ending = {leaf}
     while leaf in parents:
         leaf = parents.pop(leaf)
-    return set(parents)
+    return parents.keys() - ending
 
 
 def _blocks(content: Any) -> list[Any]:
