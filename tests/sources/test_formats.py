@@ -7,7 +7,7 @@ import pytest
 
 from tests.sources import formats
 from tests.sources.formats import ANSWER, OUTPUT, PROMPT, WRITERS, atif_document, cua_bench
-from tests.support import SHARED, conversation, needs_shared, png, read, write
+from tests.support import SHARED, conversation, needs_shared, png, read, trace_of, write
 
 IN = Path("in")
 
@@ -193,3 +193,21 @@ def test_a_role_with_a_name_of_its_own_loses_no_call():
     (trace,) = read(write("one.json", record))
     assert trace.steps[1].calls[0].arguments == {"command": "rm tests/test_a.py"}
     assert (trace.steps[2].text, trace.steps[2].answers) == ("gone", 2)
+
+
+def mini_swe_agent_run(*messages):
+    return trace_of({"trajectory_format": "mini-swe-agent-1.1", "messages": [formats.USER, *messages]})
+
+
+def test_a_code_block_in_a_patch_that_mini_swe_agent_submits_is_no_call():
+    patch = "diff --git a/README.md b/README.md\n+```bash\n+rm -rf build\n+```\n"
+    trace = mini_swe_agent_run({"role": "assistant", "content": ANSWER}, {"role": "exit", "content": patch})
+    assert (trace.tool_calls, trace.steps[-1].role, trace.steps[-1].name, trace.gaps) == (0, "event", "exit", [])
+
+
+def test_a_mini_swe_agent_reply_of_several_messages_runs_its_command_once():
+    said = [{"type": "message", "role": "assistant", "content": text} for text in ("Let me see.", "I will list it.")]
+    call = {"type": "function_call", "call_id": "c", "name": "bash", "arguments": '{"command": "ls"}'}
+    for output in (said, [*said, call]):
+        trace = mini_swe_agent_run({"object": "response", "output": output, "extra": {"actions": [{"command": "ls"}]}})
+        assert [len(step.calls) for step in trace.steps] == [0, 0, 1]

@@ -58,7 +58,10 @@ def _set_status(trace: Trace, info: Json, messages: list[Json]) -> None:
 
 def _add(chat: Chat, message: Json, extra: Json) -> None:
     steps = chat.trace.steps
-    before = len(chat.trace.steps)
+    if message.get("role") == "exit":  # It repeats the submission, whose code blocks are no commands.
+        chat.step("event", words(message.get("content")), name="exit")
+        return
+    before = len(steps)
     rejected = extra.get("response")  # A reply in the wrong format is kept only within the complaint about it.
     if message.get("role") == "user" and rejected:
         replies = [dig(choice, "message") for choice in mappings(dig(rejected, "choices"))]
@@ -66,11 +69,14 @@ def _add(chat: Chat, message: Json, extra: Json) -> None:
         before += 1
     is_awaited = before and steps[before - 1].calls
     chat.add(message)
+    # A reply of the Responses API may be several steps, and `extra` lists the commands of them all.
+    turns = [step for step in steps[before:] if step.role == "agent"]
+    if turns and not any(turn.calls for turn in turns):
+        said = "\n".join(turn.text for turn in turns)
+        turns[-1].calls = [Call("bash", {"command": command}) for command in _commands(said, extra)]
     for step in steps[before:]:
         code = _RETURN_CODE.match(step.text)
-        if step.role == "agent" and not step.calls:
-            step.calls = [Call("bash", {"command": command}) for command in _commands(step.text, extra)]
-        elif step.role == "tool" or (step.role == "user" and (code or (is_awaited and "returncode" in extra))):
+        if step.role == "tool" or (step.role == "user" and (code or (is_awaited and "returncode" in extra))):
             step.role = "tool"
             step.is_error = words(extra.get("returncode", code and code[1])) not in ("", "0")
             whole = words(extra.get("raw_output"))
