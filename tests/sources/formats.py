@@ -155,13 +155,13 @@ def hud_spans(folder):
     write(folder / "spans.jsonl", *hud_span_lines())
 
 
-def cua_bench(folder):
+def cua_bench(folder, **other_rows):
     call = {"type": "function_call", "call_id": "c", "name": "bash", "arguments": json.dumps(ARGUMENTS)}
     rows = {
         "reset": {"task": f"Task(description={PROMPT!r}, task_id=None)"},
         "agent_step": {"output": [call, {"type": "function_call_output", "call_id": "c", "output": OUTPUT}]},
         "evaluate": {"result": [1.0]},
-    }
+    } | other_rows
     text = nanoarrow.string()
     pictures = nanoarrow.c_array_from_buffers(
         nanoarrow.list_(text),

@@ -211,3 +211,9 @@ def test_a_mini_swe_agent_reply_of_several_messages_runs_its_command_once():
     for output in (said, [*said, call]):
         trace = mini_swe_agent_run({"object": "response", "output": output, "extra": {"actions": [{"command": "ls"}]}})
         assert [len(step.calls) for step in trace.steps] == [0, 0, 1]
+
+
+def test_a_cua_bench_step_in_an_agents_own_shape_is_kept():
+    cua_bench(IN, agent_step={"step": 1, "action": "rm notes.txt"})
+    (trace,) = read(IN)
+    assert "rm notes.txt" in trace.steps[1].text and trace.steps[1].is_agents_turn

@@ -115,7 +115,7 @@ def _add_event(chat: Chat, row: Json, folder: Path) -> None:
     if name == "reset":
         trace.prompt = trace.prompt or _description(words(data.get("task")))
         chat.step("event", words(payload), name=name)
-    elif name == "agent_step":
+    elif name == "agent_step" and isinstance(data.get("output"), list):
         for item in mappings(data.get("output")):
             # The screen after an action is stored twice: in the item and in the row.
             chat.add(without(item, "output") if images and item.get("type") == "computer_call_output" else item)
@@ -137,7 +137,7 @@ def _add_event(chat: Chat, row: Json, folder: Path) -> None:
     elif name == "evaluate":
         trace.evaluation = {"result": data.get("result")}
         chat.step("event", words(payload), name=name)
-    else:  # Only an agent writes events of its own.
+    else:  # Only an agent writes events of a name or a shape of its own.
         chat.step("agent", words(payload), name=name)
     step = trace.steps[-1] if len(trace.steps) > before else chat.step("event", name=name)
     for image in images:
