@@ -127,3 +127,7 @@ def test_verls_rollouts_are_grouped_by_their_input():
     assert first.task_id == second.task_id != other.task_id
     assert (second.id, second.reward, second.metadata["step"], second.prompt) == ("7/2", 0, 7, PROMPT)
     assert "tools' results" in first.gaps[0]
+
+
+def test_a_verifiers_task_may_have_the_id_zero():
+    assert trace_of(verifiers_episode(verifiers_trace(), task={"data": {"id": 0}})).task_id == "0"

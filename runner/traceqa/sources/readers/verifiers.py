@@ -62,7 +62,7 @@ def _trace(trace_id: str, record: Json, helpers: list[Json], episode: Json, sour
     task = mapping(record.get("task") or episode.get("task"))
     data = mapping(task.get("data"))
     trace = Trace(trace_id, NAME, job_id=label(dig(episode, "run", "id")))
-    trace.task_id = label(pick(data, "id", "name") or pick(task, "key", "hash") or data.get("idx"))
+    trace.task_id = label(pick(data, "id", "name")) or label(pick(task, "key", "hash")) or label(data.get("idx"))
     called = (call.get("model") for call in mappings(record.get("calls")))
     trace.evaluated_model = label(dig(record, "agent", "config", "model") or next(called, None))
     trace.metadata = {
