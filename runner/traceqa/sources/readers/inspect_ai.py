@@ -25,8 +25,8 @@ from traceqa.sources.repeats import add_earlier_attempt
 
 NAME = "inspect"
 HEADERS = ("header.json", "_journal/start.json")
-# The events also hold the graders' turns, and are placed above. A sample's metadata may hold a reference solution.
-_WITHOUT_THE_AGENTS_TURNS = ("events", "events_data", "input", "target", "scores", "metadata", "error_retries")
+# These are not searched for unread turns. Events hold the graders' too, and metadata may hold a reference solution.
+_UNSEARCHED_KEYS = ("events", "events_data", "input", "target", "scores", "metadata", "error_retries")
 _SAMPLE_MEMBER = re.compile(r"samples/(.*)_epoch_(\d+)(?:\.json|/sample\.json)", re.DOTALL)
 _KEPT = ("target", "metadata", "limit", "model_usage", "choices", "total_time")
 
@@ -158,7 +158,7 @@ def _sample(source: File, header: Json, sample: Json) -> Trace:
     trace.metadata["stop_reason"] = sample.get("limit") and f"{words(dig(sample, 'limit', 'type'))} limit"
     others = [e for e in mappings(sample.get("events")) if e.get("event") not in ("model", "state", "sample_init")]
     trace.raw = [*mappings(messages), *(event for event in others if event.get("event") != "tool")]
-    add_unread_turns(trace, without(sample, *_WITHOUT_THE_AGENTS_TURNS))
+    add_unread_turns(trace, without(sample, *_UNSEARCHED_KEYS))
     return trace
 
 

@@ -1,4 +1,4 @@
-"""Services from which traces are fetched. Each is imported on first use, since they need an HTTP client."""
+"""Services from which traces are fetched. They are imported on first use, since they need an HTTP client."""
 
 import re
 

@@ -1,4 +1,4 @@
-"""HUD's files: the SDK's local spans, and saved API replies of both generations. The API itself is in `api`."""
+"""HUD's files: the SDK's local spans, and saved API replies of both generations. `services.hud` calls the API."""
 
 import re
 from collections import defaultdict
