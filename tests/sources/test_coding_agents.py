@@ -116,6 +116,15 @@ def test_gemini_subagents_come_before_the_result_that_they_led_to():
     assert (speakers(trace).count("user"), trace.gaps) == (1, [])
 
 
+@pytest.mark.parametrize("order", [["content", "toolCalls"], ["toolCalls", "content"]])
+def test_a_gemini_call_that_got_its_id_only_from_the_cli_counts_once(order):
+    reply = logs.gemini_reply("4", "rm a.py")
+    reply["content"] = [{"functionCall": {key: reply["toolCalls"][0][key] for key in ("name", "args")}}]
+    versions = [{"id": "4", "type": "gemini", key: reply[key]} for key in order]
+    (trace,) = read(logs.gemini_cli(IN, *versions, reply))
+    assert (trace.tool_calls, trace.status, trace.gaps) == (2, "completed", [])
+
+
 def test_a_resumed_gemini_session_is_one_trace():
     logs.old_gemini_cli(IN)
     logs.gemini_cli(IN, logs.gemini_reply("4"), {"id": "5", "type": "error", "content": "No quota."})

@@ -69,7 +69,19 @@ class _GeminiMessage:
         asked = [part["functionCall"] for part in parts if "functionCall" in part]
         for calls in (asked, record.get("toolCalls")):
             for position, call in enumerate(mappings(calls)):
-                self._amend_call(label(call.get("id")) or str(position), call)
+                self._amend_call(self._key_of(call, position), call)
+
+    def _key_of(self, call: Json, position: int) -> str:
+        """Where the API gave a call no id, the CLI makes one up, which only `toolCalls` has."""
+        call_id = label(call.get("id"))
+        if position < len(self.calls):
+            key, known = list(self.calls.items())[position]
+            known_id = label(known.get("id"))
+            is_alike = all(known.get(part) == call.get(part) for part in ("name", "args"))
+            is_same = known_id == call_id if known_id and call_id else is_alike
+            if is_same:
+                return key
+        return call_id or str(position)
 
     def _amend_call(self, key: str, call: Json) -> None:
         if "args" in call and self.calls.get(key, call).get("args") != call["args"]:
