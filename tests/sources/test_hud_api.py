@@ -102,3 +102,21 @@ def test_the_listed_reward_of_a_missing_trace_does_not_stand_for_a_subscore(hud)
     hud.overrides[f"/trace/{hud.add()}"] = [Response({}, 404)]
     (trace,) = read(f"hud:job/{JOB}", score="tests")
     assert (trace.status, trace.reward) == ("missing", None)
+
+
+def test_a_filter_on_the_reward_tests_the_subscore_that_was_chosen(hud, cli):
+    failed, passed = hud.add(reward=0.5), hud.add(reward=0.5)
+    for value, trace_id in enumerate([failed, passed]):
+        hud.events[trace_id][-1]["result"] = {"score": 0.5, "subscores": [{"name": "tests", "value": value}]}
+    for condition, chosen in {"<1": failed, "1": passed}.items():
+        listed = cli("ls", f"hud:job/{JOB}", "--score", "tests", "--reward", condition, "--json")
+        assert [row["trace_id"] for row in listed.rows] == [chosen]
+    hud.overrides[f"/trace/{passed}"] = [Response({}, 404)] * 2
+    listed = cli("ls", f"hud:job/{JOB}", "--score", "tests", "--reward", "1", "--json", code=None)
+    assert [(row["trace_id"], row["status"]) for row in listed.rows] == [(passed, "missing")]
+
+
+def test_a_list_that_gives_the_same_page_for_ever_is_an_error(hud):
+    hud.overrides["/traces"] = [Response({"items": [hud.rows[hud.add()]]})] * 2
+    with pytest.raises(SetupError, match="pages do not end"):
+        read(f"hud:job/{JOB}")

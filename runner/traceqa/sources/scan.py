@@ -14,6 +14,7 @@ from traceqa.core.trace import Trace
 from traceqa.sources import tasks
 from traceqa.sources.absent_trials import absent_trials
 from traceqa.sources.local import PathSource, PythonSource, locate
+from traceqa.sources.readers import hud
 from traceqa.sources.repeats import RepeatedSamples
 from traceqa.sources.services import is_service, open_service
 from traceqa.sources.source import Found, Source
@@ -70,6 +71,7 @@ class Scan:
         self._where = Where(self.trace_filter.where)
         self._redact = redact
         self._fetched_matches: dict[str, bool] = {}  # By the fingerprint of a trace as its service lists it.
+        self._fetched_rewards: dict[str, float | None] = {}  # Likewise.
         self._walk = Walk(settings)
         self.passed_over = self._walk.passed_over
         self.excluded = self._walk.excluded
@@ -120,6 +122,8 @@ class Scan:
                 repeats[place, found.trace.id] += 1
                 if source.service and origin.repeat:
                     continue  # A job and its taskset list the same traces.
+                if source.service == hud.NAME and self.settings.score and self.trace_filter.reward:
+                    self._fetch_reward(found, source)
                 meets_where = self._meets_where(found, source)
                 found.trace.id = self._unique_id(origin)
                 self._task_ids[found.trace.id] = found.trace.task_id
@@ -140,6 +144,20 @@ class Scan:
             repeats[trace.id] += 1
             trace.id = self._unique_id(origin)
             yield Candidate(trace, None, index, origin.own_id)
+
+    def _fetch_reward(self, found: Found, source: Source) -> None:
+        """HUD's lists have no subscores, and the filter must not test the main reward in place of the chosen one."""
+        if not replace(self.trace_filter, reward=()).admits(found.trace):
+            return
+        listed = found.trace.fingerprint()
+        if listed not in self._fetched_rewards:
+            whole = source.fetch(Found(replace(found.trace), found.path))
+            if not whole.was_read:  # It might have matched, so it must not be ruled out.
+                found.trace.status = whole.status
+                found.trace.error = whole.error
+                return
+            self._fetched_rewards[listed] = whole.reward
+        found.trace.reward = self._fetched_rewards[listed]
 
     def _meets_where(self, found: Found, source: Source) -> bool:
         """A trace that was not read might have matched, so it is never ruled out."""

@@ -142,10 +142,14 @@ class HudSource:
 
     def _pages(self, route: str, **query: Any) -> Iterator[Json]:
         offset = 0
+        earlier_items = None
         while True:
             page = self._client.get(route, offset=offset, **query)
-            yield page
             items = rows_of(page, "items")
+            if items == earlier_items:
+                raise ServiceError(None, "the server's pages do not end")
+            yield page
+            earlier_items = items
             offset += len(items)
             if not items or offset >= (jsonutil.number(page.get("total")) or float("inf")):
                 return
