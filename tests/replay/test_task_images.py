@@ -83,6 +83,14 @@ def test_the_context_holds_links_as_links_and_nothing_that_is_ignored(engine):
         assert container.read_file("file") is None
 
 
+def test_an_ignored_folder_takes_its_files_with_it_at_any_depth_and_case_counts(engine):
+    names = ["answers/a", "src/deep/answers/b", "answers/format", "Data/input", "data/cache"]
+    files = {f"environment/{name}": "42" for name in names}
+    files["environment/.dockerignore"] = "**/answers\n!answers/format\ndata\nDockerfile"
+    with provider().start(task_with(dockerfile="COPY . /app/", files=files)) as container:
+        assert sorted(container.run("find . -type f").text.split()) == ["./Data/input", "./answers/format"]
+
+
 def test_a_dockerfile_that_is_a_link_out_of_the_task_is_not_read(engine):
     dockerfile = write_task("task") / "environment/Dockerfile"
     dockerfile.rename("outside")

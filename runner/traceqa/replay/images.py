@@ -1,6 +1,5 @@
 """The images of tasks, built on first use and tagged by their content."""
 
-import os
 import re
 import threading
 from collections import defaultdict
@@ -12,6 +11,7 @@ from typing import Any
 import docker
 from docker.errors import NotFound
 from docker.utils.build import PatternMatcher
+from docker.utils.fnmatch import fnmatchcase
 
 from traceqa.core.errors import SetupError
 from traceqa.core.logs import log
@@ -202,6 +202,18 @@ def _context_entries(task: Task, folder: Path) -> list[Path]:
     lines = [line.strip() for line in task_files.read_patterns(folder / ".dockerignore", task.folder)]
     matcher: Any = PatternMatcher([line for line in lines if line])
     try:
-        return [path for path in task_files.list_entries(folder) if not matcher.matches(os.path.relpath(path, folder))]
+        return [path for path in task_files.list_entries(folder) if not _is_ignored(path.relative_to(folder), matcher)]
     except re.error as error:
         raise CannotRun(f".dockerignore is not valid: {one_line(str(error))}.") from None
+
+
+def _is_ignored(path: Path, matcher: Any) -> bool:
+    """The last pattern that matches the path or one of its folders decides.
+
+    `matcher.matches` differs from Docker: it ignores case, and keeps the files in a folder that `**/name` matches.
+    """
+    names = [part.as_posix() for part in (path, *path.parents[:-1])]
+    for pattern in reversed(matcher.patterns):
+        if any(fnmatchcase(name, pattern.cleaned_pattern) for name in names):
+            return not pattern.exclusion
+    return False
