@@ -120,6 +120,16 @@ def test_broken_and_nested_tasks_are_found():
         find_tasks("nowhere")
 
 
+def test_a_linked_task_is_listed_unless_it_is_found_under_its_own_name():
+    write_task("tasks/plain")
+    write_task("tasks/.versions/2")
+    Path("tasks/alias").symlink_to("plain")
+    Path("tasks/latest").symlink_to(".versions/2")
+    tasks = find_tasks("tasks")
+    assert [task.name for task in tasks] == ["latest", "plain"]
+    assert tasks[0].content_key == tasks[1].content_key
+
+
 @pytest.mark.parametrize(
     ("trial", "expected"),
     [

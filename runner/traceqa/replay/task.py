@@ -123,7 +123,7 @@ class Task:
         return Environment(table, self._path("environment"), self.config.environment.docker_image)
 
     def wants_network(self, environment: Environment) -> bool:
-        """Whether Harbor would ever give a container of this environment a network."""
+        """Whether the task gives its agent or its verifier a network in this environment."""
         modes = [self.config.agent.network_mode, self.config.verifier.network_mode]
         return any((mode or environment.table.network_mode) != "no-network" for mode in modes)
 
@@ -165,16 +165,22 @@ def find_tasks(folder: Path | str) -> list[Task]:
     if _is_task(root):
         return [Task(root)]
     tasks = []
+    links = []
     for parent, children, _ in os.walk(root, onerror=_refuse_unreadable):
         for path in [Path(parent, child) for child in children]:
             if path.name.startswith("."):
                 children.remove(path.name)
             elif _is_task(path):
                 children.remove(path.name)
-                is_outside = not task_files.is_inside(path, root)
-                # A link within the folder leads to a task that is found anyway.
-                if is_outside or not path.is_symlink():
-                    tasks.append(Task(path, is_outside))
+                if path.is_symlink():
+                    links.append(path)
+                else:
+                    tasks.append(Task(path))
+    # A link to a task that was found is only a second name for it.
+    found = {task.folder for task in tasks}
+    for link in links:
+        if Path(os.path.realpath(link)) not in found:
+            tasks.append(Task(link, is_outside=not task_files.is_inside(link, root)))
     return sorted(tasks, key=lambda task: task.folder)
 
 
