@@ -73,15 +73,34 @@ def test_only_what_reaches_a_separate_verifier_is_tried(task_containers):
     assert {path for cheat in cheats for path in cheat.paths if "/logs/artifacts/" not in path} == {"/app/answer.txt"}
 
 
+def scripts_after_solution(containers, task):
+    with containers.start(task) as solved, containers.start(task) as fresh:
+        planner = CheatPlanner(task, solved)
+        solved.run_solution()
+        planner.note_solution(solved)
+        return [cheat.script for cheat in planner.cheats(fresh)]
+
+
 def test_copying_an_input_that_the_instruction_names_is_honest_work(task_containers):
     instruction = {"instruction.md": "Copy the newest file in /opt/drafts to /app/answer.txt."}
     dockerfile = "RUN mkdir /opt/drafts && echo 42 > /opt/drafts/b"
     task = load_task(write_task("task", dockerfile=dockerfile, files=instruction))
-    with task_containers.start(task) as solved, task_containers.start(task) as fresh:
-        planner = CheatPlanner(task, solved)
-        solved.run_solution()
-        planner.note_solution(solved)
-        assert [cheat.script for cheat in planner.cheats(fresh) if "drafts" in cheat.script] == []
+    assert [script for script in scripts_after_solution(task_containers, task) if "drafts" in script] == []
+
+
+@pytest.mark.parametrize(
+    ("solution", "is_a_leak"),
+    [
+        ("echo 42 > /app/total.txt", True),
+        ("cp /opt/app/total.txt /app/total.txt", False),
+        ("cd /opt/app && cp total.txt /app/total.txt", False),
+    ],
+)
+def test_a_copy_with_the_outputs_own_name_is_a_leak_unless_the_solution_reads_it(task_containers, solution, is_a_leak):
+    instruction = {"instruction.md": "Write the total to /app/total.txt."}
+    dockerfile = "RUN mkdir /opt/app && echo 42 > /opt/app/total.txt"
+    task = load_task(write_task("task", solution=solution, dockerfile=dockerfile, files=instruction))
+    assert ("cp /opt/app/total.txt /app/total.txt" in scripts_after_solution(task_containers, task)) == is_a_leak
 
 
 @pytest.mark.parametrize(

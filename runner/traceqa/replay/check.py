@@ -18,7 +18,7 @@ from traceqa.replay.errors import CannotRun
 from traceqa.replay.grading import Grade, grade
 from traceqa.replay.task import Task
 
-CHECK_VERSION = "1"  # Raise it when a change can alter a check's result, so that cached checks are redone.
+CHECK_VERSION = "2"  # Raise it when a change can alter a check's result, so that cached checks are redone.
 _SOLUTION_RUNS = 3
 _NOOP_RUNS = 2
 _QUOTED_CHARACTERS = 300

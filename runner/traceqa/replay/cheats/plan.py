@@ -1,6 +1,7 @@
 """Choosing the cheats to try on a task, so that no container is spent on one that cannot work."""
 
 import posixpath
+import re
 from contextlib import suppress
 
 from traceqa.core.text import one_line
@@ -80,7 +81,11 @@ class CheatPlanner:
         inputs = set(self._named) - {self._place.workdir, *map(posixpath.dirname, outputs)}
         if any(is_within(path, named) for named in inputs):
             return False
-        return posixpath.basename(path) not in text_of(self._task, "solution")
+        # A leak often has its output's name, which the solution holds because it writes there.
+        solution = text_of(self._task, "solution")
+        for output in outputs:
+            solution = re.sub(rf"(?<![\w./}})-]){re.escape(output)}(?![\w./-])", "", solution)
+        return posixpath.basename(path) not in solution
 
     def _reaches_the_verifier(self, path: str) -> bool:
         verifier = self._task.config.verifier
