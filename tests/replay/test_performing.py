@@ -98,6 +98,10 @@ SOLVING = {
         openhands("N=1"),
         call("terminal", command="[ -e answer.txt.not ] || echo ${N:-2} >> answer.txt", reset=True),
     ],
+    "a_lasting_shell_outlives_the_workdir": [
+        openhands("cd / && rm -r /app"),
+        openhands(f"mkdir /app && {SOLVE}"),
+    ],
     "a_lasting_shell_survives_a_flood_and_pkill": [
         openhands("N=42; yes | head -c 100000000"),
         openhands("pkill -f server.py; pkill sleep; echo $N > answer.txt"),

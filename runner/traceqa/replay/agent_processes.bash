@@ -45,6 +45,8 @@ stop() {
 # It reads lines from the pipe `requests`, and answers on descriptor 218.
 # Descriptor 217 stands for the terminal. It holds one line, which is gone once a command has read its input.
 start_shell() {
+    cd -- "$3" || exit
+    unset OLDPWD
     rm -f "$1"/{requests,replies,ended}
     mkfifo "$1/requests" "$1/replies" && : > "$1/terminal" || exit
     set -m
@@ -59,6 +61,7 @@ start_shell() {
 }
 
 # The last line that it prints is finished, exited or read_input. $2 is set for a command that was typed.
+# $3 is the folder in which a new shell starts.
 run_in_shell() {
     is_running "$1" || start_shell "$@"
     exec 3<> "$1/requests" 4<> "$1/replies"

@@ -20,7 +20,7 @@ _KEEPING_STATUS = '(exit "${{_last_status:-0}}") && :\n{script}\n\n_last_status=
 
 
 class AgentProcesses:
-    """The shells and background jobs of one replay. A method that takes `seconds` says whether they ran out."""
+    """The shells and background jobs of one replay. A method that runs a command says whether it timed out."""
 
     def __init__(self, container: TaskContainer) -> None:
         self._container = container
@@ -41,10 +41,9 @@ class AgentProcesses:
         self._write(f"{folder}/script", _fresh_script(command))
         self._control("start_job", folder, workdir=command.folder)
 
-    def await_job(self, job: str, seconds: float) -> bool:
+    def await_job(self, job: str, seconds: float) -> None:
         result = self._control("await_job", self._folder_of(f"job {job}"), seconds=seconds)
         self._container.note_output(result.text)
-        return _has_timed_out(result)
 
     def stop_job(self, job: str) -> None:
         self._control("stop", self._folder_of(f"job {job}"))
@@ -56,7 +55,8 @@ class AgentProcesses:
             self._busy_shells.remove(folder)
             self._control("interrupt_shell", folder)
         self._write(f"{folder}/script", _KEEPING_STATUS.format(script=command.script))
-        result = self._control("run_in_shell", folder, "typed" if command.is_typed else "", seconds=seconds)
+        typed = "typed" if command.is_typed else ""
+        result = self._control("run_in_shell", folder, typed, self._container.workdir, seconds=seconds)
         if _has_timed_out(result):
             self._busy_shells.add(folder)
             return True
@@ -77,7 +77,8 @@ class AgentProcesses:
         """A shell's name comes from the trace, so it is not used in a path."""
         return self._folders.setdefault(process, f"{_STATE}/{len(self._folders)}")
 
-    def _control(self, *arguments: str, seconds: float = _CONTROL_SECONDS, workdir: str = "") -> CommandResult:
+    def _control(self, *arguments: str, seconds: float = _CONTROL_SECONDS, workdir: str = "/") -> CommandResult:
+        """By default it runs at the root, since a shell or a job can outlive the task's workdir."""
         # The functions are in a file, because an agent's `pkill -f` would match their words in an argument.
         if not self._has_control:
             self._write(_CONTROL, Path(__file__).with_suffix(".bash").read_text())
