@@ -14,6 +14,7 @@ CLICK = call("computer", action="left_click")
 SECRET = "ghp_" + "a1B2c3D4e5F6" * 3
 # No two runs give the same reward, so a reward that is repeated came from the cache.
 CLOCK_GRADER = "date +0.%N > /logs/verifier/reward.txt"
+DOWNLOADING_GRADER = "echo 'Could not resolve host: files.invalid'; echo 0 > /logs/verifier/reward.txt"
 TWO_SCORES = 'echo \'{"style": 0.25, "reward": 1}\' > /logs/verifier/reward.json'
 
 
@@ -29,6 +30,9 @@ def root(tmp_path_factory):
     write_trial(job / "nop", task, agent="nop", reward=0)
     write_trial(job / "ungraded", task, "ls", SOLVE, reward=None)
     write_trial(job / "offline", task, "echo 'curl: (6) Could not resolve host: files.invalid'; exit 6")
+    downloading = write_task(root / "tasks/downloading", test=DOWNLOADING_GRADER)
+    write_trial(job / "never-tested", downloading, "ls", reward=0)
+    write_trial(job / "passed-offline", task, f"{SOLVE}; echo 'Could not resolve host: files.invalid'; exit 6")
     write_trial(job / "clicks", task, "ls", CLICK)
     write_trial(job / "saved", task, CLICK, artifacts={"/app/answer.txt": "42\n"})
     write_trial(job / "saved-wrong", task, CLICK, artifacts={"/app/answer.txt": "41\n"})
@@ -89,6 +93,7 @@ def test_a_row_has_the_documented_fields(rows):
         ("scores", "reproduced", 1, ""),
         ("ungraded", "unsupported", 1, "no reward to compare with"),
         ("offline", "diverged", 0, "--task-network"),
+        ("never-tested", "reproduced", 0, "--task-network"),
         ("clicks", "unsupported", None, "Step 4 calls computer"),
         ("saved", "reproduced", 1, "The saved artifacts were regraded"),
         ("saved-wrong", "diverged", 0, "The saved artifacts were regraded"),
@@ -108,6 +113,7 @@ def test_each_trial_gets_its_state_and_the_reason(rows, trace, state, replayed, 
 
 def test_the_network_is_blamed_only_where_it_was_wanted(rows):
     assert "network" not in rows["lucky"]["detail"]
+    assert rows["passed-offline"]["detail"] == ""
 
 
 def test_every_trace_has_a_row_in_the_sources_order_even_a_missing_one(whole, cli, root):

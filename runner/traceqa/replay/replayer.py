@@ -27,7 +27,7 @@ from traceqa.replay.task import Task
 from traceqa.replay.timeouts import timeouts_of
 from traceqa.workspace.redaction import redact_text
 
-_REPLAY_VERSION = "1"  # Raise it when a change to how actions are performed can alter a reward.
+_REPLAY_VERSION = "2"  # Raise it when a change can alter a GradedRun, so that cached replays are redone.
 _MOST_NOTES = 3
 _DETAIL_WIDTH = 2000
 
@@ -38,6 +38,7 @@ class GradedRun(BaseModel, frozen=True):
     reward: float | None
     problem: str | None = None  # Why there is no reward.
     notes: tuple[str, ...] = ()  # What may explain a reward other than the recorded one.
+    is_hindered: bool = False  # It ran into a limit of ours, which the first note names.
     unenforced_limits: tuple[str, ...] = ()
 
 
@@ -84,7 +85,7 @@ class Replayer:
             run = self._run(plan, task, plan.actions)
         except NotReplayable as error:
             return self._regrade(plan, task, str(error))
-        state, sentences = _compare(plan.reward, run)
+        state, sentences = _compare(plan.reward, run, self._containers.settings.full_marks)
         reward_without = None
         if without and run.reward is not None:
             reward_without, remarks = self._reward_without(plan, task, without, run)
@@ -121,7 +122,7 @@ class Replayer:
             run = self._run_on_artifacts(plan, task, folder)
         if not run:
             return self._record(plan, task, "unsupported", [why])
-        state, sentences = _compare(plan.reward, run)
+        state, sentences = _compare(plan.reward, run, self._containers.settings.full_marks)
         sentences = [why, "The saved artifacts were regraded instead.", *sentences]
         return self._record(plan, task, state, sentences, run)
 
@@ -169,6 +170,7 @@ class Replayer:
             reward=graded.reward,
             problem=graded.problem,
             notes=tuple(map(self._redact, notes)),
+            is_hindered=graded.hindrance is not None,
             unenforced_limits=tuple(self._containers.unenforced_limits),
         )
         if self._cache and run.reward is not None:
@@ -209,11 +211,14 @@ def _act(container: TaskContainer, plan: ReplayPlan, actions: Sequence[ReplayAct
     return []
 
 
-def _compare(recorded: float | None, run: GradedRun) -> tuple[ReplayState, list[str]]:
+def _compare(recorded: float | None, run: GradedRun, full_marks: float) -> tuple[ReplayState, list[str]]:
     if run.reward is None:
         return "error", [run.problem or "", *run.notes]
     if recorded is None:
         return "unsupported", ["The trial has no reward to compare with.", *run.notes]
     if abs(run.reward - recorded) > ROUNDING:
         return "diverged", [f"The reward was {recorded:g}, and is now {run.reward:g}.", *run.notes]
+    if run.is_hindered and run.reward < full_marks:
+        # A grader that could not download its tools gives every trial 0, so the rewards may agree by chance.
+        return "reproduced", list(run.notes)
     return "reproduced", []
