@@ -108,6 +108,11 @@ def test_codexs_patch_is_the_same_change_however_it_is_given(actions, step, fold
     assert actions(step) == [ChangeFiles(steps=(2,), changes=ADDED, folder=folder)]
 
 
+@pytest.mark.parametrize(("tool", "key"), [("bash", "workdir"), ("run_shell_command", "dir_path")])
+def test_a_command_runs_in_the_folder_that_its_call_names(actions, tool, key):
+    assert actions(call(tool, command="make", **{key: "/src"}))[0].folder == "/src"
+
+
 def test_openhands_0_creates_a_file_despite_the_defaults_that_it_records(actions):
     step = call("edit", command="create", path="/a", file_text="1", content="", start=1, end=-1)
     assert actions(step)[0].changes == (Write("/a", "1"),)
@@ -124,6 +129,8 @@ def test_openhands_0_creates_a_file_despite_the_defaults_that_it_records(actions
         (call("bash", "<exception>Command 'make' timed out after 60 seconds</exception>", command="make"), 60),
         (call("bash", "The last command <command>make</command> timed out and has been killed.", command="make"), 30),
         (call("bash", "curl: (28) Connection timed out after 5 ms", command="make"), None),
+        (call("bash", "<returncode>0</returncode>\n<output>\nCommand timed out after 1s", command="make"), None),
+        (call("shell", "Exit code: 0\nOutput:\ncommand timed out after 1 second", command=["make"]), None),
     ],
 )
 def test_a_command_has_the_timeout_that_it_asked_for_or_met(actions, step, seconds):

@@ -24,6 +24,7 @@ _TIMED_OUT = re.compile(
     r"|</command> timed out and has been killed",
     re.I | re.S,
 )
+_SUCCEEDED = re.compile(r"\s*(?:Exit code:? |<returncode>|\{\s*\"returncode\": ?)0\b")
 _DURATION = re.compile(r"(\d{1,9}(?:\.\d{1,9})?) ?(milli|ms|m|s)")
 _SECONDS_IN = {"milli": 0.001, "ms": 0.001, "m": 60, "s": 1}
 _USUAL_TIMEOUT_SECONDS = 30.0  # For a result that does not say how long the agent waited.
@@ -48,7 +49,7 @@ class ShellCalls:
         command = FreshCommand(
             steps=(recorded.step,),
             script=_script(recorded),
-            folder=words(pick(recorded.arguments, "cwd", "directory", "dir_path")),
+            folder=words(pick(recorded.arguments, "workdir", "cwd", "directory", "dir_path")),
             timeout_seconds=recorded.seconds("timeout") or _recorded_timeout(recorded),
         )
         if recorded.is_set("is_background"):
@@ -155,7 +156,7 @@ def _recorded_timeout(recorded: AnsweredCall) -> float | None:
     """A tool's default limit applies only where the trial met it, since this machine may be slower."""
     text = recorded.outcome.text
     timed_out = _TIMED_OUT.search(text[:4000]) or _TIMED_OUT.search(text[-1000:])
-    if not timed_out:
+    if not timed_out or _SUCCEEDED.match(text):  # A command that succeeded has only printed those words.
         return None
     length = timed_out["length"] or timed_out["seconds"] or ""
     seconds = sum(float(amount) * _SECONDS_IN[unit] for amount, unit in _DURATION.findall(length.lower()))
