@@ -212,7 +212,8 @@ class TaskContainer:
         if is_denied_network and (counters.unrouted_packets or self._network_error):
             return hindrances.no_network("A command", self._network_error)
         limit_mb = memory_mb(self.containers.engine, table)
-        if counters.memory_kills and limit_mb < (table.memory_mb or limit_mb + 1):
+        is_our_limit = not table.memory_mb or limit_mb < table.memory_mb
+        if counters.memory_kills and is_our_limit:
             return f"A process was killed for using over {limit_mb:,} MiB, the most that a task container gets here."
         if counters.refused_forks:
             return "A command reached the limit on processes in a task container."
