@@ -182,6 +182,14 @@ def test_a_replay_is_cached_until_its_actions_or_its_task_change(engine, cli, tm
     assert len({first, second, replayed_reward(cli)}) == 3
 
 
+def test_a_replay_is_run_again_where_its_container_gets_more_memory(engine, cli, tmp_path, monkeypatch):
+    write_trial(tmp_path / "trial", write_task(tmp_path / "tasks/clock", test=CLOCK_GRADER), "ls")
+    with monkeypatch.context() as patch:
+        patch.setattr("traceqa.replay.launch._MOST_MEMORY_MB", 128)
+        with_little = replayed_reward(cli)
+    assert replayed_reward(cli) != with_little
+
+
 def test_an_error_is_not_cached(engine, cli, tmp_path):
     task = write_task(tmp_path / "tasks/clock", test="date +%Ns > /logs/verifier/reward.txt")
     write_trial(tmp_path / "trial", task, "ls")

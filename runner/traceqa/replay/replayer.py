@@ -20,6 +20,7 @@ from traceqa.replay.container import TaskContainer
 from traceqa.replay.containers import TaskContainers
 from traceqa.replay.errors import CannotRun
 from traceqa.replay.grading import Grade, grade, grade_artifacts
+from traceqa.replay.launch import memory_mb
 from traceqa.replay.matching import has_changed
 from traceqa.replay.performing import perform
 from traceqa.replay.plan import ReplayPlan
@@ -154,7 +155,9 @@ class Replayer:
 
     def _key(self, task: Task, *parts: str) -> str:
         redaction = self._containers.settings.redact.model_dump_json()
-        return digest("replay", _REPLAY_VERSION, self._containers.cache_key(task), redaction, *parts)
+        # A replay that ran out of memory on a small engine must not stand for one on a larger.
+        memory = str(memory_mb(self._containers.engine, task.environment.table))
+        return digest("replay", _REPLAY_VERSION, self._containers.cache_key(task), memory, redaction, *parts)
 
     def _find(self, key: str) -> GradedRun | None:
         if not self._cache:
