@@ -210,7 +210,7 @@ def test_the_next_run_removes_the_container_and_the_volume_of_a_killed_one(engin
 import pathlib
 from traceqa.core.settings import load_settings
 from traceqa.replay.containers import TaskContainers, TaskOptions
-from traceqa.replay.task import find_tasks
+from traceqa.replay.task_search import find_tasks
 with TaskContainers(load_settings(), TaskOptions()).start(find_tasks("task")[0]) as container:
     volume = container.containers.engine.connect().inspect_container(container.name)["Mounts"][0]["Name"]
     pathlib.Path("names.part").write_text(f"{container.name} {volume}")

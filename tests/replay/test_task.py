@@ -10,8 +10,8 @@ import pytest
 from tests.replay.support import EXAMPLE_JOB, EXAMPLE_TASKS, load_task, write_task
 from traceqa.core.errors import SetupError
 from traceqa.replay.errors import CannotRun
-from traceqa.replay.task import find_tasks
 from traceqa.replay.task_config import variables_of
+from traceqa.replay.task_search import find_tasks
 from traceqa.replay.timeouts import MAX_SECONDS, Timeouts, timeouts_of
 
 
@@ -128,6 +128,17 @@ def test_a_linked_task_is_listed_unless_it_is_found_under_its_own_name():
     tasks = find_tasks("tasks")
     assert [task.name for task in tasks] == ["latest", "plain"]
     assert tasks[0].content_key == tasks[1].content_key
+
+
+def test_a_link_to_a_folder_of_tasks_is_followed_or_has_a_row():
+    write_task("tasks/.store/one")
+    write_task("elsewhere/two")
+    links = {"hidden": ".store", "loop": ".", "outside": "../elsewhere", "unmounted": "../nowhere"}
+    for name, target in links.items():
+        Path("tasks", name).symlink_to(target)
+    tasks = find_tasks("tasks")
+    assert [(task.name, task.is_outside) for task in tasks] == [("one", False), ("outside", True), ("unmounted", True)]
+    tasks[0].require_runnable()
 
 
 @pytest.mark.parametrize(

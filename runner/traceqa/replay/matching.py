@@ -8,7 +8,8 @@ from traceqa.core.errors import SetupError, TraceqaError
 from traceqa.core.trace import Trace
 from traceqa.core.trial import TrialSetup
 from traceqa.replay.errors import CannotRun
-from traceqa.replay.task import Task, find_tasks
+from traceqa.replay.task import Task
+from traceqa.replay.task_search import find_tasks
 
 _MOST_NAMED = 5
 

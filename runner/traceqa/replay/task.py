@@ -5,9 +5,7 @@ import os
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
-from typing import NoReturn
 
-from traceqa.core.errors import SetupError
 from traceqa.core.text import digest
 from traceqa.replay import task_files
 from traceqa.replay.errors import CannotRun
@@ -37,7 +35,7 @@ class Task:
     """A task's folder, which may be broken: all but `folder`, `name` and `names` can raise CannotRun."""
 
     folder: Path
-    is_outside: bool = False  # It is a link that leads out of the folder of tasks, so nothing in it is read.
+    is_outside: bool = False  # It is a link that is broken or leads out of the folder of tasks, so it is not read.
 
     @cached_property
     def name(self) -> str:
@@ -152,44 +150,6 @@ class Task:
 
     def _path(self, name: str) -> Path:
         if self.is_outside:
-            raise CannotRun("The task is a link that leads out of the folder of tasks. Give its own folder instead.")
+            raise CannotRun("It is a link that is broken or leads out of the folder of tasks. Give its target instead.")
         task_files.require_inside(self.folder / name, self.folder)
         return self.folder / name
-
-
-def find_tasks(folder: Path | str) -> list[Task]:
-    """The tasks at any depth in a folder, or the folder itself if it is one. Broken tasks are listed too."""
-    root = Path(os.path.realpath(folder))
-    if not os.path.isdir(root):
-        raise SetupError(f"{folder} is not a folder. Give a Harbor task, or a folder of them.")
-    if _is_task(root):
-        return [Task(root)]
-    tasks = []
-    links = []
-    for parent, children, _ in os.walk(root, onerror=_refuse_unreadable):
-        for path in [Path(parent, child) for child in children]:
-            if path.name.startswith("."):
-                children.remove(path.name)
-            elif _is_task(path):
-                children.remove(path.name)
-                if path.is_symlink():
-                    links.append(path)
-                else:
-                    tasks.append(Task(path))
-    # A link to a task that was found is only a second name for it.
-    found = {task.folder for task in tasks}
-    for link in links:
-        if Path(os.path.realpath(link)) not in found:
-            tasks.append(Task(link, is_outside=not task_files.is_inside(link, root)))
-    return sorted(tasks, key=lambda task: task.folder)
-
-
-def _is_task(folder: Path) -> bool:
-    """A task that has lost its task.toml still counts, so that it is reported."""
-    if os.path.lexists(folder / "task.toml"):
-        return True
-    return os.path.lexists(folder / "instruction.md") and os.path.isdir(folder / "tests")
-
-
-def _refuse_unreadable(error: OSError) -> NoReturn:
-    raise SetupError(f"Cannot look for tasks in {error.filename}: {error.strerror}.") from error

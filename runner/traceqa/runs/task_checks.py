@@ -16,7 +16,8 @@ from traceqa.replay.check import CHECK_VERSION, check_task
 from traceqa.replay.containers import TaskContainers
 from traceqa.replay.errors import CannotRun
 from traceqa.replay.options import TaskOptions
-from traceqa.replay.task import Task, find_tasks
+from traceqa.replay.task import Task
+from traceqa.replay.task_search import find_tasks
 from traceqa.store.store import Store
 from traceqa.workspace.redaction import redact_text
 
