@@ -202,6 +202,16 @@ def test_a_sort_by_reward_crosses_tasks_and_the_header_stays(page, cli, start):
     expect(page.get_by_role("columnheader", name="Reward")).to_be_in_viewport()
 
 
+def test_the_table_turns_its_pages_and_keeps_its_order(page, start):
+    write("t.jsonl", *(conversation(f"t{n}", reward=n / 200) for n in range(102)))
+    page.goto(f"{serve(start, 't.jsonl', '--name', 'all').url}/runs/all?sort=highest")
+    expect(page.locator("#table")).to_contain_text("Traces 1 to 100 of 102")
+    page.get_by_role("link", name="Next").click()
+    expect(page.locator("td.id")).to_have_text(["t1", "t0"])
+    page.get_by_role("link", name="Previous").click()
+    expect(page.locator("td.id").first).to_have_text("t101")
+
+
 def test_screenshots_and_a_one_off_question(model, page, opened, cli):
     opened(shutil.copytree(EXAMPLES / "cua-bench", "in"))
     page.locator("td.id a").click()

@@ -21,8 +21,8 @@ from traceqa.web.timeline import tab_of
 Number = Annotated[int, Query(ge=0, le=10**9)]
 
 
-def link(run_id: str, page: str = "", **query: Any) -> str:
-    """The address of one of a run's pages. Empty values are left out of its query."""
+def link(run_id: str, page: str = "", /, **query: Any) -> str:
+    """The address of one of a run's pages. Its query may have a `page` of its own, and leaves out empty values."""
     address = f"/runs/{quote(run_id, safe='')}"
     if page:
         address += f"/{page}"
