@@ -8,6 +8,7 @@ import pytest
 
 from tests.support import eventually, many
 from tests.web.support import serve
+from traceqa.web.server import _host_in_url
 
 
 @pytest.fixture
@@ -53,6 +54,17 @@ def test_beyond_loopback_a_token_is_demanded(no_engine, start):
     with httpx.Client(base_url=server.url, follow_redirects=True) as client:
         routes = ["/", "/?token=wrong", f"/?token={token}", "/agents"]
         assert [client.get(route).status_code for route in routes] == [401, 401, 200, 200]
+
+
+def test_a_token_in_base64_can_be_pasted_into_the_address(no_engine, start):
+    with httpx.Client(base_url=serve(start, "--token", "a+b/c==").url, follow_redirects=True) as client:
+        routes = ["/?token=a-b/c==", "/?token=a+b/c==", "/agents"]
+        assert [client.get(route).status_code for route in routes] == [401, 200, 200]
+
+
+def test_the_address_that_is_printed_has_the_listeners_family():
+    hosts = ["0.0.0.0", "::", "::1"]
+    assert [_host_in_url(host) for host in hosts] == ["127.0.0.1", "[::1]", "[::1]"]
 
 
 def test_one_server_for_a_store_and_no_pruning_under_it(client, cli):

@@ -73,7 +73,9 @@ class Guard:
     def _token_response(self, request: Request, cookie_name: str) -> Response | None:
         if not self._token:
             return None
-        if self._is_token(request.query_params.get("token")):
+        in_address = request.query_params.get("token", "")
+        # A token in base64 may hold a plus sign, which a query reads as a space.
+        if self._is_token(in_address) or self._is_token(in_address.replace(" ", "+")):
             response = RedirectResponse("/", 303)
             response.set_cookie(cookie_name, self._token, httponly=True, samesite="lax")
             return response

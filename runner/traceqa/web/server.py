@@ -131,8 +131,10 @@ def serve(
 
 
 def _host_in_url(host: str) -> str:
-    if host in ("0.0.0.0", "::"):
+    if host == "0.0.0.0":
         return "127.0.0.1"
+    if host == "::":
+        return "[::1]"  # An IPv6 listener takes no IPv4 connections.
     if ":" in host:
         return f"[{host}]"
     return host
