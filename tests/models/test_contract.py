@@ -288,6 +288,13 @@ def test_a_body_that_is_no_reply_is_a_transient_error(analyst):
         assert isinstance(analyst.error_for(Response(body)), TransientError)
 
 
+@pytest.mark.parametrize("analyst", ["anthropic-budget"], indirect=True)
+@pytest.mark.parametrize("reported", [{"input_tokens": 900}, {"input_tokens": 900, "output_tokens": -1}])
+def test_output_that_was_not_counted_is_not_taken_to_be_free(analyst, reported):
+    analyst.server.reported_usage = lambda turn, usage: reported
+    assert analyst.reply().usage is None
+
+
 @every_bare_api_model
 def test_a_request_is_abandoned_when_the_run_stops(analyst):
     def stop_and_hang(turn):

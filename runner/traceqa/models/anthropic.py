@@ -144,17 +144,24 @@ def _parse_reply(body: Block) -> Reply:
         for block in content
         if block.get("type") == "tool_use"
     ]
-    tokens = {name: int(number(dig(body, "usage", name)) or 0) for name in Usage.model_fields}
     return Reply(
         text=_joined(content, "text"),
         reasoning=_joined(content, "thinking"),
         calls=calls,
         stop_reason=_STOP_REASONS.get(str(body.get("stop_reason")), StopReason.ENDED),
         refusal_category=mapping(body.get("stop_details")).get("category"),
-        usage=Usage(**tokens),
+        usage=_parse_usage(body),
         provider_stop_reason=body.get("stop_reason"),
         provider_content=content,
     )
+
+
+def _parse_usage(body: Block) -> Usage | None:
+    """None unless the output was counted. A gateway may leave that count out, and the output is not free."""
+    output_tokens = number(dig(body, "usage", "output_tokens"))
+    if output_tokens is None or output_tokens < 0:
+        return None
+    return Usage(**{name: int(number(dig(body, "usage", name)) or 0) for name in Usage.model_fields})
 
 
 def _is_blank_text(block: Block) -> bool:
