@@ -7,10 +7,14 @@ import pytest
 
 from tests.loopback.openai import failure
 from tests.loopback.server import Response
-from tests.models.openai_support import CHAT, RESPONSES, both_apis
+from tests.models.openai_support import CHAT, RESPONSES, Conversation, both_apis
 from tests.support import png
 from traceqa.core.errors import Inconclusive, ModelError, RunStopped, SetupError, TraceqaError
-from traceqa.models.errors import NoImagesError, RequestError
+from traceqa.core.settings import load_settings
+from traceqa.models import providers
+from traceqa.models.errors import NoImagesError, RequestError, ThrottledError
+from traceqa.models.model import UserMessage
+from traceqa.models.openai_chat import ChatModel
 
 
 @pytest.mark.parametrize(
@@ -29,6 +33,17 @@ def test_a_passing_failure_is_retried_even_if_its_status_is_200(server, converse
     responses = [response, [("read", {})]]
     server.script = lambda turn: responses.pop(0)
     assert converse(name).ask().calls
+
+
+@pytest.mark.parametrize(
+    ("usage", "is_billed"), [({"prompt_tokens": 900, "completion_tokens": 50}, True), (None, False)]
+)
+def test_a_throttled_reply_is_billed_if_it_counts_tokens(server, deadline, usage, is_billed):
+    choice = {"error": {"code": 429, "message": "Slow down."}, "finish_reason": "error"}
+    server.script = lambda turn: Response({"choices": [choice], "usage": usage})
+    with providers.connect(providers.OPENAI_CHAT, load_settings()) as client, pytest.raises(ThrottledError) as raised:
+        Conversation(ChatModel(client, CHAT), deadline, [UserMessage(text="The question.")]).ask()
+    assert raised.value.may_be_billed is is_billed
 
 
 def llama_cpp(status, kind, message):

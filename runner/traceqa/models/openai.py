@@ -17,7 +17,7 @@ from traceqa.core.jsonutil import Json, dig, mapping, number, pick
 from traceqa.core.logs import without_keys
 from traceqa.core.result import Usage
 from traceqa.core.text import one_line
-from traceqa.models.errors import TransientError
+from traceqa.models.errors import RequestError, TransientError
 from traceqa.models.http import connection_error, wait_for_response
 from traceqa.models.model import Message, ModelRequest, Reply, StopReason, ToolCall, ToolResult, UserMessage
 from traceqa.models.openai_errors import Failure, translate
@@ -66,6 +66,8 @@ class OpenAIModel(ABC):
             # The model had begun its work, so this is a reply, which is charged.
             stop_reason = _STOP_REASONS[error.reason]
             return Reply(stop_reason=stop_reason, refusal_category=failure.message, usage=parse_usage(body))
+        if isinstance(error, RequestError) and parse_usage(body):
+            error.may_be_billed = True  # Even throttling is not free once the server has counted tokens.
         raise error
 
     def _post(self, request: ModelRequest, seconds: float) -> str:
