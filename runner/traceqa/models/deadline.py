@@ -48,8 +48,8 @@ def run_in_background(call: Callable[[], T], seconds: float, stop: threading.Eve
         except Exception as error:
             future.set_exception(error)
 
+    give_up_at = time.monotonic() + seconds  # The call may be well under way by the time that `start` returns.
     threading.Thread(target=run, daemon=True).start()
-    give_up_at = time.monotonic() + seconds
     while not wait([future], timeout=POLL_SECONDS).done:
         if stop.is_set():
             raise interrupted()
