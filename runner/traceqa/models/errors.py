@@ -25,7 +25,7 @@ class TransientError(RequestError):
 
 
 class ThrottledError(RequestError):
-    """The provider is rate limited or overloaded. The whole run waits, and then the request is sent again."""
+    """The provider is rate limited or overloaded. All requests to it wait, and then this one is sent again."""
 
     def __init__(self, message: str, *, status: int, retry_after: float | None = None) -> None:
         super().__init__(message, may_be_billed=False, retry_after=retry_after)

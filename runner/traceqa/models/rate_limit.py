@@ -1,4 +1,4 @@
-"""One rate limit for all of a run's requests, so that they slow down together when the provider throttles one."""
+"""One rate limit for a machine's requests to a provider, so that they slow down together when it throttles one."""
 
 import math
 import threading
