@@ -6,6 +6,7 @@ import pytest
 
 from traceqa.core.records import Analysis, RunInfo
 from traceqa.core.trace import Grading, Trace
+from traceqa.store.search import TraceQuery
 from traceqa.store.store import Store
 
 
@@ -44,6 +45,16 @@ def test_a_verdict_stays_cached_when_its_analysis_is_replaced_or_deleted(store):
     store.columns.delete("new", "judge")
     assert list(store.analyses("new")) == []
     assert [store.cache.find([key]).detail for key in "ab"] == ["replaced", "deleted"]
+
+
+@pytest.mark.parametrize("query", [{"outcome": "flagged"}, {"agent": "audit"}, {"text": "leaks"}])
+def test_a_search_finds_the_traces_of_a_task_by_its_result(store, query):
+    for trace_id, task_id in {"t1": "sound", "t2": "broken"}.items():
+        store.save_trace("new", Trace(trace_id, "chat", task_id), workspace=None)
+        store.save(analysis(trace_id=trace_id, task_id=task_id))
+    store.save(analysis(agent="audit", trace_id=None, task_id="broken", outcome="flagged", detail="It leaks."))
+    page = store.search.traces("new", TraceQuery(**query), offset=0, limit=10)
+    assert [trace.trace_id for trace in page.traces] == ["t2"]
 
 
 def test_only_the_purpose_decides_what_is_a_result(store):

@@ -15,6 +15,8 @@ SortOrder = Literal["findings", "task", "lowest", "highest", "longest"]
 # Further conditions are added to this with AND.
 _ANALYSED_TRACES = """SELECT trace_id FROM analyses
     WHERE run_id = :run_id AND purpose = 'result' AND :agent IN ('', agent)"""
+_ANALYSED_TASKS = """SELECT task_id FROM analyses
+    WHERE run_id = :run_id AND purpose = 'result' AND :agent IN ('', agent) AND trace_id IS NULL"""
 _FLAGGED_TASKS = "SELECT task_id FROM analyses WHERE run_id = :run_id AND outcome = 'flagged' AND trace_id IS NULL"
 _TRACE_TEXT = "trace_id || ' ' || coalesce(task_id, '') || ' ' || coalesce(error, '')"
 _ANALYSIS_TEXT = "outcome || json_extract(record, '$.verdict', '$.reason', '$.detail')"
@@ -114,11 +116,16 @@ def _order(sort: SortOrder) -> str:
 def _conditions(query: TraceQuery) -> list[str]:
     conditions = ["run_id = :run_id", ":status IN ('', status)"]
     if query.outcome:
-        conditions.append(f"trace_id IN ({_ANALYSED_TRACES} AND outcome = :outcome)")
+        conditions.append(_has_result("outcome = :outcome"))
     elif query.agent:
-        conditions.append(f"trace_id IN ({_ANALYSED_TRACES} AND outcome IN {JUDGED})")
+        conditions.append(_has_result(f"outcome IN {JUDGED}"))
     if query.text:
         in_trace = f"instr(lower({_TRACE_TEXT}), lower(:text))"
-        in_analysis = f"trace_id IN ({_ANALYSED_TRACES} AND instr(lower({_ANALYSIS_TEXT}), lower(:text)))"
+        in_analysis = _has_result(f"instr(lower({_ANALYSIS_TEXT}), lower(:text))")
         conditions.append(f"({in_trace} OR {in_analysis})")
     return conditions
+
+
+def _has_result(condition: str) -> str:
+    """A task's result counts for each of its traces, since the table shows a task only above them."""
+    return f"(trace_id IN ({_ANALYSED_TRACES} AND {condition}) OR task_id IN ({_ANALYSED_TASKS} AND {condition}))"
