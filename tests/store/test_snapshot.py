@@ -18,14 +18,14 @@ def store():
         yield opened
 
 
-def save_run(store, size):
-    """Only its last trace is flagged, and only the one before that has little coverage."""
+def save_run(store, size, usual="clean"):
+    """Its last trace is flagged, and only the one before that has little coverage."""
     run = run_of([result("clean")], run_id=f"run-{size}")
     with store.transaction():
         store.save_run(run)
         for number in range(size):
             trace = Trace(f"t{number}", "messages", f"task{number // 10}", reward=1.0)
-            ending = "flagged" if number == size - 1 else "clean"
+            ending = "flagged" if number == size - 1 else usual
             coverage = 0.5 if number == size - 2 else 1.0
             analysis = result(ending, trace=trace.id, task=trace.task_id, coverage=coverage)
             store.save_trace(run.run_id, trace, None)
@@ -57,9 +57,10 @@ def test_what_is_written_during_a_snapshot_does_not_show_in_it(store):
     assert [analysis.outcome for analysis in store.analyses(run.run_id)] == ["error", "clean"]
 
 
-def test_gating_a_snapshot_holds_little_more_than_the_id_of_a_clean_trace(store):
+@pytest.mark.parametrize("usual", ["clean", "flagged", "error"])
+def test_gating_a_snapshot_holds_little_more_than_the_id_of_each_trace(store, usual):
     def peak_bytes(size):
-        run = save_run(store, size)
+        run = save_run(store, size, usual)
         tracemalloc.start()
         try:
             with store.snapshot(run) as stored:

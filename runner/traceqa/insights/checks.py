@@ -3,7 +3,7 @@
 from collections import Counter
 from collections.abc import Container, Iterator, Sequence
 from dataclasses import dataclass, field
-from typing import Literal
+from typing import Literal, NamedTuple
 
 from traceqa.core.errors import SetupError
 from traceqa.core.records import Analysis, StoredRun
@@ -12,6 +12,7 @@ from traceqa.core.text import count
 from traceqa.insights.labels import Label
 from traceqa.insights.policy import Judge
 from traceqa.insights.score import Score, traces_without_steps
+from traceqa.insights.subsets import subset
 from traceqa.insights.validation import validate
 
 GateStatus = Literal["passed", "failed", "incomplete"]
@@ -29,6 +30,14 @@ class Check:
     analyses: Sequence[Analysis] = field(default=(), repr=False)  # Those that broke it.
 
 
+class _Unjudged(NamedTuple):
+    """What the checks need of an unjudged result. After an outage, that is every result of a large run."""
+
+    position: int
+    agent: str
+    reason: str | None
+
+
 def percent(share: float) -> str:
     return f"{share * 100:.3g}%"
 
@@ -40,43 +49,44 @@ def check_completeness(run: StoredRun, excused: Container[str], max_unjudged: fl
     due: Counter[str] = Counter()  # By agent.
     has_a_verdict = False
     unjudged = []
-    for analysis in run.analyses:
+    for position, analysis in enumerate(run.analyses):
         if analysis.outcome != "skipped":
             due[analysis.agent] += 1
         if analysis.outcome in ("clean", "flagged"):
             has_a_verdict = True
         elif analysis.outcome in UNJUDGED and analysis.analysis_id not in excused:
-            unjudged.append(analysis)
+            unjudged.append(_Unjudged(position, analysis.agent, analysis.reason))
     if not has_a_verdict:
         yield Check("verdicts", "incomplete", "No result is clean or flagged, so nothing was checked.")
     for reason in ("unproven", "refuted"):
-        doubtful = [analysis for analysis in unjudged if analysis.reason == reason]
+        doubtful = subset(run.analyses, [result.position for result in unjudged if result.reason == reason])
         if doubtful:
             findings = count(len(doubtful), f"{reason} finding")
             yield Check(reason, "incomplete", f"{findings}, which max_unjudged does not excuse.", doubtful)
-    yield from _check_unjudged(due, unjudged, max_unjudged)
+    yield from _check_unjudged(run, due, unjudged, max_unjudged)
 
 
-def _check_unjudged(due: Counter[str], unjudged: Sequence[Analysis], limit: float) -> list[Check]:
+def _check_unjudged(run: StoredRun, due: Counter[str], unjudged: Sequence[_Unjudged], limit: float) -> list[Check]:
     """The limit holds for each agent, or the verdicts of the others would cover for one that judged nothing."""
     over_the_limit = []
     for agent, total in due.items():
-        of_agent = [analysis for analysis in unjudged if analysis.agent == agent]
+        of_agent = [result for result in unjudged if result.agent == agent]
         if len(of_agent) / total > limit:
             detail = f"For {agent}, {_describe_unjudged(of_agent, total)}; the limit is {percent(limit)}."
-            over_the_limit.append(Check("unjudged", "incomplete", detail, of_agent))
+            analyses = subset(run.analyses, [result.position for result in of_agent])
+            over_the_limit.append(Check("unjudged", "incomplete", detail, analyses))
     if over_the_limit:
         return over_the_limit
     detail = f"{_describe_unjudged(unjudged, due.total())}; the limit is {percent(limit)} for each agent."
     return [Check("unjudged", "passed", detail)]
 
 
-def _describe_unjudged(unjudged: Sequence[Analysis], total: int) -> str:
+def _describe_unjudged(unjudged: Sequence[_Unjudged], total: int) -> str:
     share = len(unjudged) / total if total else 0.0
     amount = f"{len(unjudged):,} of {total:,} ({percent(share)})"
     if not unjudged:
         return amount
-    reasons = Counter(analysis.reason for analysis in unjudged).most_common()
+    reasons = Counter(result.reason for result in unjudged).most_common()
     return f"{amount}: " + ", ".join(f"{number:,} {reason}" for reason, number in reasons)
 
 

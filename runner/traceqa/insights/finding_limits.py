@@ -12,6 +12,7 @@ from traceqa.core.text import count
 from traceqa.insights.checks import Check, percent
 from traceqa.insights.labels import comparable
 from traceqa.insights.policy import Rule
+from traceqa.insights.subsets import subset
 
 
 @dataclass
@@ -20,7 +21,7 @@ class _Limit:
 
     rule: Rule
     agent: AgentInfo
-    found: list[Analysis] = field(default_factory=list)
+    found: list[int] = field(default_factory=list)  # Their positions in the run.
 
 
 def refuse_impossible_conditions(rule: Rule, agent: AgentInfo) -> None:
@@ -58,7 +59,7 @@ def check_findings(
 
     judged: Counter[str] = Counter()
     judged_by_people: Counter[str] = Counter()  # The misses on results that the analyst left unjudged.
-    for analysis in run.analyses:
+    for position, analysis in enumerate(run.analyses):
         is_a_miss = analysis.analysis_id in misses
         if analysis.outcome in JUDGED:
             judged[analysis.agent] += 1
@@ -69,13 +70,13 @@ def check_findings(
         is_excused = analysis.analysis_id in excused
         for limit in limits.get(analysis.agent, []):
             if is_a_miss or (not is_excused and _matches(limit.rule, limit.agent, analysis)):
-                limit.found.append(analysis)
+                limit.found.append(position)
 
     for agent in run.info.agents:
         total = judged[agent.name] + judged_by_people[agent.name]
         if total:
             for limit in limits[agent.name]:
-                yield _check_rule(limit.rule, limit.found, total)
+                yield _check_rule(limit.rule, subset(run.analyses, limit.found), total)
         if judged[agent.name]:
             continue
         if any(rule.agent == agent.name for rule in rules):
