@@ -1,0 +1,38 @@
+"""Finding one's way through the pages of a run, in a browser."""
+
+from pathlib import Path
+
+from playwright.sync_api import expect
+
+from tests.insights.benchmark import store_trials, trial
+from tests.insights.support import result, stored
+from tests.support import many
+from tests.web.support import serve
+from traceqa.store.store import Store
+
+expect.set_options(timeout=40_000)
+
+
+def save(*analyses):
+    with Store(Path(".traceqa")) as store, store.transaction():
+        for analysis in analyses:
+            store.save(analysis)
+
+
+def store_an_audited_task():
+    """A task of two traces, on which only a per-task agent ran."""
+    audit = result("clean", "task_audit").model_copy(update={"trace_id": None})
+    store_trials([trial("task")] * 2, agents=[])
+    stored([audit])
+    return audit
+
+
+def test_a_task_asks_for_a_column_only_if_the_run_has_none(start, page):
+    store_an_audited_task()
+    url = serve(start, many(1), "--name", "empty").url
+    page.goto(f"{url}/runs/run/task?id=task")
+    expect(page.locator(".verdict")).to_have_count(1)
+    assert "No agent has a column" not in page.locator("#task").inner_text()
+    page.goto(f"{url}/runs/empty")
+    page.get_by_role("link", name="task0").click()
+    expect(page.locator("#task")).to_contain_text("No agent has a column")
