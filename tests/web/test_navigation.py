@@ -36,3 +36,10 @@ def test_a_task_asks_for_a_column_only_if_the_run_has_none(start, page):
     page.goto(f"{url}/runs/empty")
     page.get_by_role("link", name="task0").click()
     expect(page.locator("#task")).to_contain_text("No agent has a column")
+
+
+def test_the_investigation_of_a_task_links_to_the_task(start, page):
+    audit = store_an_audited_task()
+    page.goto(f"{serve(start).url}/analyses/{audit.analysis_id}")
+    page.locator("header").get_by_role("link").click()
+    expect(page.locator("#task h2")).to_have_text(["t0", "t1"])
