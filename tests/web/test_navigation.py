@@ -43,3 +43,11 @@ def test_the_investigation_of_a_task_links_to_the_task(start, page):
     page.goto(f"{serve(start).url}/analyses/{audit.analysis_id}")
     page.locator("header").get_by_role("link").click()
     expect(page.locator("#task h2")).to_have_text(["t0", "t1"])
+
+
+def test_a_trace_tells_the_verdict_on_its_task_from_its_own(start, page):
+    store_an_audited_task()
+    save(result("error", "task_audit", trace="t0"))
+    page.goto(f"{serve(start).url}/runs/run/trace?id=t0")
+    expect(page.locator(".verdict.clean")).to_contain_text("on the whole task")
+    expect(page.locator(".verdict.error")).not_to_contain_text("on the whole task")
