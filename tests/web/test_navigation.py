@@ -8,6 +8,7 @@ from tests.insights.benchmark import store_trials, trial
 from tests.insights.support import result, stored
 from tests.support import many
 from tests.web.support import serve
+from traceqa.core.result import Evidence
 from traceqa.store.store import Store
 
 expect.set_options(timeout=40_000)
@@ -51,3 +52,22 @@ def test_a_trace_tells_the_verdict_on_its_task_from_its_own(start, page):
     page.goto(f"{serve(start).url}/runs/run/trace?id=t0")
     expect(page.locator(".verdict.clean")).to_contain_text("on the whole task")
     expect(page.locator(".verdict.error")).not_to_contain_text("on the whole task")
+
+
+def test_the_evidence_keys_reach_the_quotes_of_every_verdict(start, page):
+    store_trials([trial("task")], agents=[])
+    quote = Evidence(trace_id="t0", file="steps/0001.txt", line=1, step=1, quote="t0")
+    of_no_trace = Evidence(trace_id=None, file="index.txt", line=1, step=None, quote="t0")
+    findings = [result("flagged", agent, "t0") for agent in ("reward_hacking", "false_positive", "prompt_alignment")]
+    for finding in findings:
+        finding.evidence = [quote]
+    findings[-1].evidence.append(of_no_trace)
+    stored(findings)
+    page.goto(f"{serve(start).url}/runs/run/trace?id=t0")
+    for key in "np":
+        reached = set()
+        for _ in findings:
+            with page.expect_navigation():
+                page.keyboard.press(key)
+            reached.add(page.locator(".verdict h3").first.inner_text())
+        assert reached == {finding.agent for finding in findings}

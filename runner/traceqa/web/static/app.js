@@ -128,9 +128,15 @@ function move(selector, by, beyond) {
 }
 
 function toEvidence(by) {
-  const links = $$("aside a.quote");
-  const place = links.findIndex((link) => link.href === location.href);
-  links.at(place < 0 ? Math.min(by, 0) : (place + by) % links.length)?.click();
+  const addresses = [...new Set($$("aside a.quote[href]").map((link) => link.href))];
+  let next = addresses.at(Math.min(by, 0));
+  if (addresses.includes(location.href)) {
+    // The chosen verdict moves to the top, so the page's own order would never reach a third one.
+    const verdictOf = (address) => new URL(address).searchParams.get("finding");
+    addresses.sort((first, second) => verdictOf(first).localeCompare(verdictOf(second)));
+    next = addresses.at((addresses.indexOf(location.href) + by) % addresses.length);
+  }
+  if (next) location.assign(next);
 }
 
 document.addEventListener("keydown", (event) => {
