@@ -6,7 +6,7 @@ from playwright.sync_api import expect
 
 from tests.insights.benchmark import store_trials, trial
 from tests.insights.support import result, stored
-from tests.support import many
+from tests.support import conversation, many, write
 from tests.web.support import serve
 from traceqa.core.result import Evidence
 from traceqa.store.store import Store
@@ -71,3 +71,15 @@ def test_the_evidence_keys_reach_the_quotes_of_every_verdict(start, page):
                 page.keyboard.press(key)
             reached.add(page.locator(".verdict h3").first.inner_text())
         assert reached == {finding.agent for finding in findings}
+
+
+def test_after_going_back_a_menu_says_what_the_page_shows(start, page):
+    url = serve(start, write("t.jsonl", conversation(step=1)), "--name", "run").url
+    page.goto(f"{url}/runs/run")
+    expect(page.locator("td.id")).to_have_count(1)
+    for address, menu, choice in [("", "outcome", "error"), ("/trend", "by", "step")]:
+        page.goto(f"{url}/runs/run{address}")
+        with page.expect_navigation():
+            page.locator(f"[name={menu}]").select_option(choice)
+        page.go_back()
+        assert page.locator(f"[name={menu}]").input_value() == ""

@@ -118,6 +118,8 @@ document.addEventListener("submit", async (event) => {
   }
 });
 $("#filters")?.addEventListener("change", (event) => event.target.matches("select") && event.target.form.submit());
+// These forms say what the page shows. A page that the browser kept for Back still has the choice that led away.
+addEventListener("pageshow", (event) => event.persisted && $$("form[autocomplete=off]").forEach((form) => form.reset()));
 
 function move(selector, by, beyond) {
   const items = $$(selector);
