@@ -5,7 +5,7 @@ from pathlib import Path
 from playwright.sync_api import expect
 
 from tests.insights.benchmark import store_trials, trial
-from tests.insights.support import result, stored
+from tests.insights.support import result, results, stored
 from tests.support import conversation, many, write
 from tests.web.support import serve
 from traceqa.core.result import Evidence
@@ -83,3 +83,13 @@ def test_after_going_back_a_menu_says_what_the_page_shows(start, page):
             page.locator(f"[name={menu}]").select_option(choice)
         page.go_back()
         assert page.locator(f"[name={menu}]").input_value() == ""
+
+
+def test_the_patterns_stay_open_while_findings_arrive(start, page):
+    stored(results(flagged=8))
+    page.goto(f"{serve(start).url}/runs/run")
+    patterns = page.locator("details", has_text="Patterns (")
+    patterns.locator("summary").click()
+    save(result("flagged"))
+    expect(page.locator(".tiles")).to_contain_text("9 flagged")
+    assert patterns.evaluate("details => details.open")

@@ -27,13 +27,14 @@ function swap(page) {
     const region = document.getElementById(fresh.id);
     if (!region || fresh.dataset.from || rendered.get(fresh.id) === fresh.innerHTML) continue;
     rendered.set(fresh.id, fresh.innerHTML);
-    const opened = $$("details", region).map((details) => details.open);
+    const opened = new Map($$("details", region).map((details, place) => [details.id || place, details.open]));
     const focused = $$(FOCUSABLE, region).indexOf(document.activeElement);
     const drafts = $$("textarea[id]", region);
     const typing = drafts.find((draft) => draft === document.activeElement);
     const { scrollLeft, scrollTop } = $(".scrolls", region) ?? {};
     region.replaceChildren(...fresh.childNodes);
-    $$("details", region).forEach((details, place) => (details.open = opened[place] ?? details.open));
+    // A fold's place changes when another appears above it, so its id counts first.
+    $$("details", region).forEach((details, place) => (details.open = opened.get(details.id || place) ?? details.open));
     $$(FOCUSABLE, region)[focused]?.focus({ preventScroll: true });
     // A reason that is being written must outlast the arrival of another verdict.
     drafts.forEach((draft) => document.getElementById(draft.id)?.replaceWith(draft));
