@@ -93,3 +93,11 @@ def test_the_patterns_stay_open_while_findings_arrive(start, page):
     save(result("flagged"))
     expect(page.locator(".tiles")).to_contain_text("9 flagged")
     assert patterns.evaluate("details => details.open")
+
+
+def test_a_pattern_links_to_traces_that_no_agent_has_judged(start, page):
+    source = write("t.jsonl", *(conversation(name, status="error", error="Timeout") for name in ("a", "b")))
+    page.goto(f"{serve(start, source, '--name', 'new').url}/runs/new")
+    page.get_by_text("Patterns (2)").click()
+    page.locator("#summary").get_by_role("link", name="b", exact=True).first.click()
+    expect(page.locator("h1")).to_have_text("b")

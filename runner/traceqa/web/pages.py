@@ -82,8 +82,10 @@ def _summary_page(app: AppState, stored: StoredRun) -> HTMLResponse:
 
 
 def _subject_links(run: StoredRun, listed: Collection[str]) -> dict[str, str]:
-    """The address of each trace and task that was analysed, by the name under which the summary lists it."""
-    links: dict[str, str] = {}
+    """The address of each trace and task, by the name under which the summary lists it."""
+    # A trace that ended in an error is listed even if it has no analysis.
+    failed = [trace.trace_id for trace in run.traces if trace.error and trace.trace_id in listed]
+    links = {trace_id: link(run.info.run_id, "trace", id=trace_id) for trace_id in failed}
     for analysis in run.analyses:
         if len(links) == len(listed):
             break
