@@ -4,7 +4,7 @@ from pathlib import Path
 
 from playwright.sync_api import expect
 
-from tests.insights.benchmark import store_trials, trial
+from tests.insights.benchmark import HACK, store_trials, trial
 from tests.insights.support import result, results, stored
 from tests.support import conversation, many, write
 from tests.web.support import serve
@@ -101,3 +101,11 @@ def test_a_pattern_links_to_traces_that_no_agent_has_judged(start, page):
     page.get_by_text("Patterns (2)").click()
     page.locator("#summary").get_by_role("link", name="b", exact=True).first.click()
     expect(page.locator("h1")).to_have_text("b")
+
+
+def test_j_moves_through_the_rows_of_the_filter(start, page):
+    store_trials([trial("task", reward_hacking=HACK)] * 2)
+    page.goto(f"{serve(start).url}/runs/run/filter")
+    for name in ("t0", "t1"):
+        page.keyboard.press("j")
+        expect(page.get_by_role("link", name=name)).to_be_focused()
