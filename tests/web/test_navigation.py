@@ -109,3 +109,11 @@ def test_j_moves_through_the_rows_of_the_filter(start, page):
     for name in ("t0", "t1"):
         page.keyboard.press("j")
         expect(page.get_by_role("link", name=name)).to_be_focused()
+
+
+def test_a_page_past_the_end_says_so(start, page):
+    store_trials([trial("task")] * 2)
+    page.goto(f"{serve(start).url}/runs/run/task?id=task&skip=25")
+    expect(page.locator("#task")).to_contain_text("There are no more traces.")
+    page.get_by_role("link", name="Previous").click()
+    expect(page.locator("#task h2")).to_have_text(["t0", "t1"])
