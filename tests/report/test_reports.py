@@ -54,3 +54,11 @@ def test_every_report_says_what_was_excluded_and_how_excused_findings_count(cli)
     (record,) = cli("gate", "--waivers", "w.toml", "--json").rows
     assert (record["run"]["excluded"], record["run"]["excluded_count"]) == (names, 1200)
     assert record["agents"][0]["outcomes"]["flagged"] == 1
+
+
+def test_the_html_report_says_when_it_leaves_patterns_out(cli):
+    # Each task is a pattern, and so are the cause and the message that all the findings share.
+    stored([finding for number in range(14) for finding in results(task=f"task{number}", flagged=2)])
+    cli("gate", "--html", "r.html", code=1)
+    assert "These are the largest 15 of 16." in Path("r.html").read_text()
+    assert len(cli("patterns", "--json").rows) == 16
