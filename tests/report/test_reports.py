@@ -7,6 +7,7 @@ from xml.etree import ElementTree
 import pytest
 from markdown_it import MarkdownIt
 
+from tests.insights.benchmark import review, store_trials, trial
 from tests.insights.support import result, results, stored
 from tests.support import HOSTILE, conversation, png, write
 
@@ -62,3 +63,11 @@ def test_the_html_report_says_when_it_leaves_patterns_out(cli):
     cli("gate", "--html", "r.html", code=1)
     assert "These are the largest 15 of 16." in Path("r.html").read_text()
     assert len(cli("patterns", "--json").rows) == 16
+
+
+def test_the_html_report_does_not_call_a_miss_overruled(cli):
+    store_trials([trial("task")])
+    review("t0", "reward_hacking", "missed")
+    cli("gate", "--html", "r.html")
+    report = Path("r.html").read_text()
+    assert "<h2>Reviews (1)</h2>" in report and "Overruled" not in report
