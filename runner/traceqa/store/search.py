@@ -19,7 +19,9 @@ _ANALYSED_TASKS = """SELECT task_id FROM analyses
     WHERE run_id = :run_id AND purpose = 'result' AND :agent IN ('', agent) AND trace_id IS NULL"""
 _FLAGGED_TASKS = "SELECT task_id FROM analyses WHERE run_id = :run_id AND outcome = 'flagged' AND trace_id IS NULL"
 _TRACE_TEXT = "trace_id || ' ' || coalesce(task_id, '') || ' ' || coalesce(error, '')"
-_ANALYSIS_TEXT = "outcome || json_extract(record, '$.verdict', '$.reason', '$.detail')"
+# Only the values are searched, since every verdict has the same keys.
+_ANALYSIS_TEXT = """(SELECT group_concat(atom, ' ')
+    FROM json_tree(json_extract(record, '$.outcome', '$.verdict', '$.reason', '$.detail')))"""
 _SORT_KEYS: dict[SortOrder, str] = {
     "findings": f"""CASE
         WHEN trace_id IN ({_ANALYSED_TRACES} AND outcome = 'flagged') THEN 0
