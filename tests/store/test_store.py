@@ -57,6 +57,23 @@ def test_a_search_finds_the_traces_of_a_task_by_its_result(store, query):
     assert [trace.trace_id for trace in page.traces] == ["t2"]
 
 
+@pytest.mark.parametrize(("text", "total"), [('said "done"', 1), ("CLEAN", 1), ("reasoning", 0), ("null", 0)])
+def test_a_search_reads_a_verdicts_values_and_not_its_json(store, text, total):
+    store.save_trace("new", Trace("t1", "chat"), workspace=None)
+    store.save(analysis(verdict={"reasoning": 'It said "done".', "step": None}))
+    assert store.search.traces("new", TraceQuery(text), offset=0, limit=10).total == total
+
+
+def test_the_list_of_runs_has_the_cost_of_replaced_analyses_too(store, cli):
+    for cost in (1.5, 0.25):
+        store.save(analysis(cost_usd=cost))
+        store.spend("new", cost)
+    rows = cli("runs", "--store", "store", "--json").rows
+    costs = {row["run_id"]: (row["cost_usd"], row["spent_usd"]) for row in rows}
+    assert costs == {"new": (0.25, 1.75), "old": (0, 0)}
+    assert "$1.75" in cli("runs", "--store", "store").out
+
+
 def test_only_the_purpose_decides_what_is_a_result(store):
     store.save(analysis(agent="_odd"))
     store.save(analysis(agent="asked", purpose="question"))

@@ -26,20 +26,20 @@ def runs(context: Context, store: o.StoreFolder = None, json: o.Json = False) ->
     with Store(o.settings_from(context).store) as opened:
         for run in opened.runs():
             tally = Tally.of(opened.analyses(run.run_id))
+            spent = opened.spent(run.run_id)  # It includes the analyses that were since replaced.
             if json:
                 record = run.model_dump(mode="json") | {"agents": [agent.name for agent in run.agents]}
                 totals = {
                     "outcomes": tally.outcomes,
                     "usage": tally.usage.model_dump(),
                     "cost_usd": tally.cost_usd,
+                    "spent_usd": spent,
                     "turns_without_usage": tally.turns_without_usage,
                 }
                 print_json(record | totals)
             state = "unfinished" if run.state == "running" else run.state
             sources = one_line(" ".join(run.sources), 60)
-            rows.append(
-                [run.run_id, run.name or run.taskset, state, outcome_counts(tally), dollars(tally.cost_usd), sources]
-            )
+            rows.append([run.run_id, run.name or run.taskset, state, outcome_counts(tally), dollars(spent), sources])
     if not json:
         print_table(["run", "name", "state", "outcomes", "cost", "sources"], rows, spare=["sources"])
 
