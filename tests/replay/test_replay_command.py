@@ -3,8 +3,10 @@
 import json
 import shutil
 import signal
+from contextlib import suppress
 
 import pytest
+from docker.errors import NotFound
 
 from tests.replay.support import call, load_task, write_task, write_trial
 from tests.support import eventually, stored_bytes, write
@@ -198,9 +200,13 @@ def test_an_error_is_not_cached(engine, cli, tmp_path):
 
 
 def task_containers_running(engine, marker):
+    running = []
     with engine.connect() as api:
-        found = api.containers(filters={"name": "traceqa-task-"})
-        return [one for one in found if f"MARKER={marker}" in api.inspect_container(one["Id"])["Config"]["Env"]]
+        for container in api.containers(filters={"name": "traceqa-task-"}):
+            with suppress(NotFound):  # The list also has other tests' containers, which may go at any time.
+                if f"MARKER={marker}" in api.inspect_container(container["Id"])["Config"]["Env"]:
+                    running.append(container)
+    return running
 
 
 @pytest.mark.parametrize("ending", [signal.SIGINT, signal.SIGKILL])
