@@ -7,7 +7,7 @@ import subprocess
 import sys
 import threading
 import time
-from contextlib import closing
+from contextlib import closing, suppress
 from functools import partial
 from pathlib import Path
 
@@ -38,11 +38,14 @@ def slowly(items):
 
 
 def children():
-    return {
-        int(pid)
-        for file in Path("/proc/self/task").glob("*/children")
-        for pid in os.fsdecode(file.read_bytes()).split()
-    }
+    """Each process is asked for its parent. The kernel's own lists are by thread, and a thread may end at any time."""
+    found = set()
+    for pid in filter(str.isdigit, os.listdir("/proc")):
+        with suppress(OSError):  # The process has just ended.
+            _state, parent, *_ = Path("/proc", pid, "stat").read_bytes().rpartition(b") ")[2].split()
+            if int(parent) == os.getpid():
+                found.add(int(pid))
+    return found
 
 
 def is_alive(pid):
