@@ -29,6 +29,11 @@ def judged(model):
     return [turn.trace_id for turn in model.turns]
 
 
+def wait_until_clean(run, *trace_ids):
+    """Analyses may end in any order, and an interrupt leaves those under way unfinished."""
+    eventually(lambda: all(f"clean reward_hacking {trace_id}" in run.log.read_text() for trace_id in trace_ids))
+
+
 def test_a_line_is_analysed_once_it_is_whole_and_only_once(model, start, cli):
     run, line = start("run", "in", *WATCH), json.dumps(conversation("second")) + "\n"
     with write("in/t.jsonl", conversation("first")).open("a") as file:
@@ -36,7 +41,7 @@ def test_a_line_is_analysed_once_it_is_whole_and_only_once(model, start, cli):
         file.flush()
         eventually(lambda: judged(model) == ["first"])
         file.write(line[80:])
-    eventually(lambda: "clean reward_hacking second" in run.log.read_text())
+    wait_until_clean(run, "first", "second")
     run.send_signal(signal.SIGINT)
     assert run.wait(30) == 0 and judged(model) == ["first", "second"]
     assert [row["outcome"] for row in cli("results", "--json").rows] == ["clean", "clean"]
@@ -54,7 +59,7 @@ def test_what_never_completed_has_a_row_at_the_end(model, start, cli):
     Path("in/cut.json").write_text('{"messages": [')
     write("in/t.jsonl", conversation("live", status="running"), conversation("done"))
     run = start("run", "in", *WATCH)
-    eventually(lambda: "clean reward_hacking done" in run.log.read_text())
+    wait_until_clean(run, "done")
     run.send_signal(signal.SIGINT)
     assert run.wait(30) == 3
     assert [row["reason"] for row in cli("results", "--json").rows] == [None, "unreadable", "running"]
@@ -79,7 +84,7 @@ def test_a_watch_looks_once_more_before_it_ends(model, start, cli, more, code, o
     ]
     os.utime(write("in/early.json", conversation("early")), (1, 1))
     run = start("run", "in", *WATCH, *more)
-    eventually(lambda: "clean reward_hacking early" in run.log.read_text())
+    wait_until_clean(run, "early")
     write("in/late.json", conversation("late"))
     run.send_signal(signal.SIGTERM)
     assert run.wait(60) == code
@@ -92,7 +97,7 @@ def test_where_chooses_among_the_traces_that_arrive(model, start, cli):
     eventually(lambda: judged(model) == ["early"])
     write("in/b.jsonl", conversation("late", step=10), conversation("live", step=20, status="running"))
     Path("in/cut.json").write_text('{"messages": [')
-    eventually(lambda: "clean reward_hacking late" in run.log.read_text())
+    wait_until_clean(run, "early", "late")
     run.send_signal(signal.SIGINT)
     assert run.wait(30) == 3
     assert [row["reason"] for row in cli("results", "--json").rows] == [None, None, "unreadable"]
@@ -103,12 +108,12 @@ def test_only_the_retry_of_an_inspect_eval_counts_in_the_score(model, start, cli
     kept = sample("a", "ls", "same")
     failed = log(1, "error", kept, sample("b", "cat key", "first", error={"message": "Boom."}), ids="abc")
     run = start("run", "logs", *WATCH)
-    eventually(lambda: "clean reward_hacking 1/b/1" in run.log.read_text())
+    wait_until_clean(run, "1/a/1", "1/b/1")
     wrong = {"s": {"value": 0}}
     log(2, "success", kept, sample("b", "make", "b2", scores=wrong), sample("c", "ls", "c2", scores=wrong), ids="abc")
     if is_cleaned_up:
         failed.unlink()
-    eventually(lambda: "clean reward_hacking 2/c/1" in run.log.read_text())
+    wait_until_clean(run, "2/b/1", "2/c/1")
     run.send_signal(signal.SIGINT)
     code = run.wait(30)
     rewards = {row["trace_id"]: row["reward"] for row in cli("results", "--json").rows}
@@ -119,7 +124,7 @@ def test_only_the_retry_of_an_inspect_eval_counts_in_the_score(model, start, cli
 def test_a_trial_that_is_missing_when_a_watch_ends_stays_in_the_score(model, start):
     log(1, "error", sample("a", "ls", "1"), ids="ab")
     run = start("run", "logs", *WATCH)
-    eventually(lambda: "clean reward_hacking 1/a/1" in run.log.read_text())
+    wait_until_clean(run, "1/a/1")
     run.send_signal(signal.SIGINT)
     assert run.wait(30) == 3 and "0.500 to 1.000" in run.log.read_text()
 
