@@ -2,6 +2,7 @@
 
 import base64
 import json
+from types import SimpleNamespace
 
 import httpx
 import pytest
@@ -9,6 +10,7 @@ from pydantic import BaseModel, Field
 
 from tests.loopback.model import KEY, Model, Say, all_five_tools, failure
 from tests.loopback.server import Response
+from tests.models.clock import Clock
 from tests.support import conversation, many, png, write
 from traceqa import Agent
 from traceqa.analysis.malformed import malformed_finding
@@ -254,10 +256,14 @@ def test_endings_without_a_verdict(judge, reply, outcome, reason):
 
 @pytest.mark.parametrize(
     ("limit", "warning"),
-    [({"max_turns": 4}, "last turn"), ({"max_context_tokens": 4000}, "context"), ({"max_seconds": 3}, "time")],
+    [({"max_turns": 4}, "last turn"), ({"max_context_tokens": 4000}, "context"), ({"max_seconds": 600}, "time")],
 )
-def test_a_limit_warns_before_it_ends(judge, model, limit, warning):
-    assert judge([("bash", {"command": "sleep 0.3; seq 200"})], **limit).reason == "limit"
+def test_a_limit_warns_before_it_ends(judge, model, monkeypatch, limit, warning):
+    # Time passes only in the command. On a real clock it could run out during a request, or skip the warning.
+    clock = Clock()
+    monkeypatch.setattr("traceqa.models.deadline.time", clock)
+    monkeypatch.setattr("tests.in_process_sandbox.time", SimpleNamespace(sleep=clock.wait))
+    assert judge([("bash", {"command": "sleep 60; seq 200"})], **limit).reason == "limit"
     assert warning in model.turns[-1].notice
 
 
