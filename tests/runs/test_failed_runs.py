@@ -1,6 +1,7 @@
 """A run that is refused, fails or is interrupted leaves no earlier pass behind, in the store or in a report."""
 
 import signal
+import sys
 from pathlib import Path
 from xml.etree import ElementTree
 
@@ -13,6 +14,19 @@ from traceqa.report.unfinished import UNFINISHED_REPORTS
 
 REPORTS = ("--junit", "r.xml", "--markdown", "r.md", "--html", "r.html")
 RUN = ("run", "traces.jsonl", "-m", "rules")
+# The command is held at its slow imports until a signal has come, so that it cannot finish first.
+HELD_UNTIL_A_SIGNAL = """
+import signal, sys, time
+
+def hold(event, values):
+    if event == "import" and values[0] == "traceqa.cli.commands":
+        while not signal.sigpending():
+            time.sleep(0.01)
+
+sys.addaudithook(hold)
+from traceqa.cli import main
+main()
+"""
 
 
 @pytest.fixture
@@ -77,7 +91,7 @@ def test_one_report_that_cannot_be_written_does_not_keep_the_others_green(green,
 
 @pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM])
 def test_an_interrupt_as_the_command_starts_replaces_the_pass(green, start, number):
-    run = start(*RUN, *REPORTS)
+    run = start(*RUN, *REPORTS, command=[sys.executable, "-c", HELD_UNTIL_A_SIGNAL])
     eventually(lambda: "no result" in Path("r.html").read_text())
     run.send_signal(number)
     assert run.wait(60) != 0
