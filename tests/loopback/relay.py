@@ -8,6 +8,7 @@ import threading
 class Relay:
     def __init__(self, engine_socket):
         self._target, self._open, self.is_up = engine_socket, set(), True
+        self.refused = 0  # The connections that came while it was cut.
         self._listener = socket.create_server(("127.0.0.1", 0))
         self.host = f"tcp://127.0.0.1:{self._listener.getsockname()[1]}"
 
@@ -41,6 +42,8 @@ class Relay:
                 _pump(client, engine)
                 back.join()
                 self._open -= {client, engine}
+            else:
+                self.refused += 1
 
 
 def _pump(source, sink):

@@ -3,7 +3,6 @@
 import resource
 import signal
 import threading
-import time
 from collections import Counter
 
 from tests.loopback.model import at_once
@@ -81,7 +80,10 @@ def test_losing_the_engine_for_a_while_costs_only_those_under_way(model, start, 
         under_way(model, containers, 2)
         relay.cut()
         release.set()
-        time.sleep(3)
+        # The engine stays away until the next two analyses have begun, and have tried it several times.
+        eventually(lambda: len({turn.trace_id for turn in list(model.turns)}) >= 4)
+        refused_before = relay.refused
+        eventually(lambda: relay.refused >= refused_before + 6)
         relay.is_up = True
         assert run.wait(120) == 3 and outcomes(cli("results", "--json").rows) == {"clean": 6, "sandbox": 2}
         assert containers() == []
