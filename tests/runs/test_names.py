@@ -8,6 +8,7 @@ import traceqa
 from tests.insights.trend_support import save, trial
 from tests.support import many
 from traceqa.core.errors import SetupError
+from traceqa.core.run_names import new_run_id
 from traceqa.core.settings import load_settings
 from traceqa.runs.request import RunRequest
 from traceqa.runs.taskset import define_taskset
@@ -91,3 +92,7 @@ def test_prune_keeps_the_latest_run_of_a_name_and_its_latest_finished_one(cli):
     save("unnamed", CLEAN)
     cli("prune", "--keep", "0")
     assert [row["run_id"] for row in cli("runs", "--json").rows] == ["release", "aborted", "finished"]
+
+
+def test_runs_that_one_process_starts_within_a_second_never_share_an_id():
+    assert len({new_run_id() for _ in range(3000)}) == 3000

@@ -11,10 +11,16 @@ _MAX_LENGTH = 64
 # A name is typed in commands and is part of addresses, so it has nothing that needs quoting or looks like a flag.
 _NAME = re.compile(r"\w[\w.+@-]*")
 _RUN_ID = re.compile(r"\d{8}-\d{6}-[0-9a-f]{4}")
+_made_ids: set[str] = set()
 
 
 def new_run_id() -> str:
-    return f"{datetime.now(UTC):%Y%m%d-%H%M%S}-{os.urandom(2).hex()}"
+    """Never the same twice in a process. Runs can start within one second, and the store would merge two of one id."""
+    while True:
+        run_id = f"{datetime.now(UTC):%Y%m%d-%H%M%S}-{os.urandom(2).hex()}"
+        if run_id not in _made_ids:
+            _made_ids.add(run_id)
+            return run_id
 
 
 def is_run_id(text: str) -> bool:
