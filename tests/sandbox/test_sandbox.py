@@ -6,7 +6,9 @@ import pty
 import select
 import shutil
 import subprocess
+import sys
 import time
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import pytest
@@ -14,11 +16,20 @@ import pytest
 from tests.support import COMMAND, EXAMPLES, conversation, eventually, trace_of
 from traceqa.core.errors import SandboxError
 from traceqa.core.settings import load_settings
+from traceqa.sandbox import owner
 from traceqa.sandbox.docker_sandbox import DockerSandbox
 from traceqa.sandbox.engine import Engine
+from traceqa.sandbox.image import image_tag
 from traceqa.sandbox.lockdown import inspect_lockdown
 from traceqa.sandbox.sandbox import OUTPUT_BYTES
 from traceqa.workspace.prepare import prepare
+
+KILLED_OWNER = """
+import json, os
+from traceqa.sandbox import owner
+print(json.dumps(owner.labels("test", 60)), flush=True)
+os.kill(os.getpid(), 9)
+"""
 
 
 @pytest.fixture
@@ -122,10 +133,35 @@ def test_a_workspace_that_lost_files_gets_no_container(engine, workspace, damage
 
 
 def test_a_container_expires_by_itself(quick, workspace):
-    with DockerSandbox(quick, workspace, "test", 2) as sandbox:
+    # The lifetime runs from the container's start, so it must leave a busy engine the time to get it ready.
+    with DockerSandbox(quick, workspace, "test", 10) as sandbox:
         sandbox.wait_until_ready()
         assert exists(quick, sandbox.name)
         eventually(lambda: not exists(quick, sandbox.name))
+
+
+def test_a_removal_that_another_has_begun_is_waited_for(engine, box):
+    box.wait_until_ready()
+
+    def exists_after_removal(name):
+        with engine.connect() as api:
+            owner.remove(api, name)
+        return exists(engine, name)
+
+    with ThreadPoolExecutor(2) as pool:
+        assert list(pool.map(exists_after_removal, [box.name] * 2)) == [False, False]
+
+
+def test_a_container_that_appears_after_its_dead_owner_was_swept_is_removed_too(engine):
+    """The engine goes on creating a container although the process that asked for it was killed."""
+    killed = subprocess.run([sys.executable, "-c", KILLED_OWNER], capture_output=True)
+    labels = json.loads(killed.stdout)
+    for _ in range(2):
+        name = f"traceqa-{os.urandom(8).hex()}"
+        with engine.connect() as api:
+            api.create_container(image_tag(), ["true"], name=name, labels=labels)
+        engine.sweep()
+        assert not exists(engine, name)
 
 
 def test_a_strict_umask_and_proxy_settings_do_not_reach_the_sandbox(engine, monkeypatch):

@@ -22,6 +22,7 @@ _RUN_LABEL = "traceqa.run"
 _OWNER_LABEL = "traceqa.owner"
 _EXPIRES_LABEL = "traceqa.expires"
 _EXPIRY_GRACE_SECONDS = 60
+_REMOVAL_SECONDS = 10
 
 
 @cache
@@ -40,29 +41,36 @@ def labels(run_id: str, lifetime_seconds: float) -> dict[str, str]:
 
 
 def sweep(api: docker.APIClient) -> int:
-    """Remove the containers of dead owners, and expired ones, whether or not they started. Returns how many."""
+    """Remove the containers of dead owners, and expired ones, whether or not they started. Returns how many.
+
+    A dead owner's lock file stays, because the engine may still be creating a container that it asked for.
+    """
     removed = 0
-    dead_owners = set()
     for container in api.containers(all=True, filters={"label": [_RUN_LABEL, _OWNER_LABEL, _EXPIRES_LABEL]}):
-        owner_id = container["Labels"][_OWNER_LABEL]
-        if _has_died(owner_id):
-            dead_owners.add(owner_id)
-        if owner_id in dead_owners or _has_expired(container["Labels"][_EXPIRES_LABEL]):
+        if _has_died(container["Labels"][_OWNER_LABEL]) or _has_expired(container["Labels"][_EXPIRES_LABEL]):
             remove(api, container["Id"])
             removed += 1
-    for owner_id in dead_owners:
-        with contextlib.suppress(OSError):  # The file may be another user's.
-            _lock_file(owner_id).unlink()
     return removed
 
 
 def remove(api: docker.APIClient, container: str) -> None:
-    """Remove a container and its volumes, unless it is gone or is being removed already."""
+    """Remove a container and its volumes, unless it is gone. If its removal has begun already, wait for that."""
     try:
         api.remove_container(container, force=True, v=True)
     except APIError as error:
-        if error.status_code not in (HTTPStatus.NOT_FOUND, HTTPStatus.CONFLICT):
+        if error.status_code == HTTPStatus.CONFLICT:
+            _wait_until_gone(api, container)
+        elif error.status_code != HTTPStatus.NOT_FOUND:
             raise
+
+
+def _wait_until_gone(api: docker.APIClient, container: str) -> None:
+    """The wait is bounded and never fails, since the removal is another's to finish."""
+    deadline = time.monotonic() + _REMOVAL_SECONDS
+    with contextlib.suppress(APIError):  # The engine answers 404 once the container has gone.
+        while time.monotonic() < deadline:
+            api.inspect_container(container)
+            time.sleep(0.05)
 
 
 def _lock_file(owner_id: str) -> Path:
