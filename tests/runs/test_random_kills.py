@@ -3,6 +3,7 @@
 Set KILLS_SEED to try other moments.
 """
 
+import glob
 import os
 import random
 import shutil
@@ -83,7 +84,8 @@ def test_random_kills_lose_nothing_and_leave_nothing(model, start, cli, containe
     released = contents(Path("copy"), released_runs)
 
     def count(pattern):
-        return len(list(STORE.glob(pattern)))
+        # Path.glob raises an error if the run removes a folder during the search.
+        return len(glob.glob(pattern, root_dir=STORE))
 
     # What each kill waits for, and the most seconds that may pass after that.
     moments = {
