@@ -1,8 +1,10 @@
 """Reruns, money, rate limits and choosing traces."""
 
+import logging
 import os
 import shutil
 import sqlite3
+import threading
 import time
 from functools import partial
 from pathlib import Path
@@ -62,16 +64,24 @@ def test_two_runs_share_a_store(model, start, cli):
 @pytest.mark.parametrize("status", [429, 529])
 def test_a_rate_limit_pauses_everyone_and_is_not_charged_to_an_analysis(model, cli, monkeypatch, status):
     arrivals = []
+    has_paused = threading.Event()
+
+    def note_the_pause(record):
+        if f"HTTP {status}" in record.getMessage():
+            has_paused.set()
+        return True
 
     def script(turn):
         arrivals.append(time.monotonic())
         if turn is model.turns[0]:
             return failure(status, retry_after="4")
         if turn is model.turns[1]:
-            time.sleep(1)  # The other analysis must not end, and free its slot, before traceqa has read the refusal.
+            # The other analysis must not end, and free its slot, before traceqa has read the refusal.
+            assert has_paused.wait(60)
         return at_once(turn)
 
     model.script = script
+    monkeypatch.setattr(logging.getLogger("traceqa"), "filters", [note_the_pause])
     monkeypatch.setenv("TRACEQA_MAX_SECONDS", "3")
     ran = cli("run", many(6), *HACKING, "-j", "2", "--json")
     assert {row["outcome"] for row in ran.rows} == {"clean"} and f"HTTP {status}" in ran.err
