@@ -17,6 +17,10 @@ IN = Path("in")
 LISTED = [{"id": name, "task_id": "t", "reward": 0} for name in ("a", "b")]
 
 
+def unread_rows(**settings):
+    return [(row.id, row.status, row.reward) for row in read(IN, **settings) if not row.was_read]
+
+
 @pytest.mark.parametrize("is_packed", [False, True])
 @pytest.mark.parametrize("records", [LISTED, [LISTED], [{"mean": 0, "results": LISTED}]], ids=["lines", "list", "in"])
 def test_a_trial_that_a_table_of_results_lists_is_missing_without_its_trace(records, is_packed):
@@ -151,3 +155,26 @@ def test_traceqas_own_output_beside_the_traces_lists_no_other_trial(cli):
     for name, text in printed.items():
         (IN / name).write_text(text)
     assert [trace.id for trace in read(IN)] == ["a", "b"]
+
+
+@pytest.mark.parametrize(
+    ("data", "reward"),
+    [
+        ("id,task,reward\r\na,t,1\r\nb,u,0\r\n".encode("utf-16"), 0),
+        ("\ufeffid,task,reward\na,t,1\n\ufefftask,id,reward\nu,b,0\n".encode(), 0),
+        (b"id,task,reward\na,t,1\nb,u,0\nTotal,,1\nMade on Monday\n", 0),
+        (b"id,task,reward\na,t,1\nb,u\n", None),
+    ],
+    ids=["utf-16", "joined", "total", "short row"],
+)
+def test_a_table_as_a_spreadsheet_or_a_shell_leaves_it_gives_only_its_missing_trial(data, reward):
+    write(IN / "a.json", conversation("a"))
+    (IN / "results.csv").write_bytes(data)
+    assert unread_rows() == [("b", "missing", reward)]
+
+
+def test_a_quote_that_is_never_closed_hides_no_row():
+    write(IN / "a.json", conversation("a"))
+    (IN / "results.csv").write_text('id,task,reward,note\na,t,1,"slow\nb,u,0,crashed\n')
+    _, table = read(IN)
+    assert table.status == "unreadable" and "not valid CSV below line 1" in table.error

@@ -16,7 +16,9 @@ def column_name(name: str) -> str:
     return re.sub(r"[\s-]+", "_", name.strip().lower())
 
 
-def csv_rows(file: TextIO, is_header: Callable[[list[str]], bool]) -> Iterator[tuple[int, list[str]]]:
+def csv_rows(
+    file: TextIO, is_header: Callable[[list[str]], bool], *, strict: bool = False
+) -> Iterator[tuple[int, list[str]]]:
     """The header and each row below it, with their line numbers. The delimiter is the first that gives a header."""
     csv.field_size_limit(_MAX_CELL_CHARACTERS)
     for delimiter in _DELIMITERS:
@@ -25,8 +27,10 @@ def csv_rows(file: TextIO, is_header: Callable[[list[str]], bool]) -> Iterator[t
         for cells in reader:
             if is_header(cells):
                 yield reader.line_num, cells
-                for cells_below in reader:
-                    yield reader.line_num, cells_below
+                # Only now can it be strict, since a wrong delimiter makes any quote look misplaced.
+                below = csv.reader(file, delimiter=delimiter, skipinitialspace=True, strict=strict)
+                for cells_below in below:
+                    yield reader.line_num + below.line_num, cells_below
                 return
             if reader.line_num > _MAX_LINES_BEFORE_HEADER:
                 break

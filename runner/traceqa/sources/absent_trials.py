@@ -13,6 +13,7 @@ from traceqa.sources.trial_lists import TrialList
 
 _ADVICE = "If it does not list this run's trials, leave it out with --exclude."
 _MOST_NAMED = 5
+_TOTALS = {"total", "totals", "grand total", "mean", "average", "overall"}
 
 
 def absent_trials(
@@ -53,6 +54,7 @@ def _of_rows_with_one_name(parts: Mapping[Path, TrialList], traces_with_name: Co
         rows_so_far.update(trials.tasks_without_id)
         short = [name for name in trials.ids_without_task if not traces_with_name[name]]
         short += [name for name in trials.tasks_without_id if rows_so_far[name] > traces_with_name[name]]
+        short = [name for name in short if name.lower() not in _TOTALS]
         if short:
             shown = one_line(", ".join(short[:_MOST_NAMED]), 200)
             if len(short) > _MOST_NAMED:

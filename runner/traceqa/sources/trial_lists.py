@@ -1,10 +1,12 @@
 """Files that list graded trials without their conversations, such as a harness's table of results."""
 
+import codecs
 import csv
 from collections import Counter
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass, field
+from itertools import zip_longest
 
 from traceqa.core.csv_tables import column_name, csv_rows
 from traceqa.core.errors import UnreadableError
@@ -114,12 +116,21 @@ def _has_the_keys_of_a_trial(text: str) -> bool:
 
 
 def _rows_of_csv(file: File) -> Iterator[Json]:
-    with file.path.open(encoding="utf-8-sig", errors="replace", newline="") as text:
-        header = None
+    """It is read strictly, since a quote that is never closed would swallow the rows below it."""
+    encoding = "utf-16" if file.start.startswith(codecs.BOM_UTF16_LE) else "utf-8-sig"
+    with file.path.open(encoding=encoding, errors="replace", newline="") as text:
+        header: list[str] = []
+        names: set[str] = set()
+        line = 0
+        rows = csv_rows(text, lambda cells: _is_about_a_graded_trial(dict.fromkeys(cells), file), strict=True)
         try:
-            for _, cells in csv_rows(text, lambda cells: _is_about_a_graded_trial(dict.fromkeys(cells), file)):
-                header = header or cells
-                if cells != header:  # Files that were joined have it more than once.
-                    yield {name: value.strip() or None for name, value in zip(header, cells, strict=False)}
+            for number, raw in rows:
+                line = number
+                cells = [value.lstrip("\ufeff").strip() for value in raw]
+                if not header or set(cells) == names:  # Files that were joined have it more than once.
+                    header = cells
+                    names = set(cells)
+                elif len(cells) > 1:  # A crashed trial's row may be short, but a single cell is a remark.
+                    yield {name: value or None for name, value in zip_longest(header, cells[: len(header)])}
         except csv.Error as error:
-            raise UnreadableError(f"it is not valid CSV: {error}") from error
+            raise UnreadableError(f"it is not valid CSV below line {line}: {error}") from error
