@@ -178,3 +178,62 @@ def test_a_quote_that_is_never_closed_hides_no_row():
     (IN / "results.csv").write_text('id,task,reward,note\na,t,1,"slow\nb,u,0,crashed\n')
     _, table = read(IN)
     assert table.status == "unreadable" and "not valid CSV below line 1" in table.error
+
+
+@pytest.mark.parametrize(
+    "table",
+    [
+        {"a": LISTED[0], "b": LISTED[1]},
+        [{"model": "m", "run": {"results": LISTED}}],
+        {"id": {"0": "a", "1": "b"}, "task_id": {"0": "t", "1": "t"}, "reward": {"0": 1, "1": 0}},
+        {"id": ["a", "b"], "task_id": ["t", "t"], "reward": [1, 0]},
+        {"passed": LISTED[:1], "failed": LISTED[1:]},
+        {"id": "run-1", "task": "suite", "score": 1, "results": LISTED},
+        [row | {"checks": [{"id": "lint", "passed": True}]} for row in LISTED],
+    ],
+    ids=["by id", "nested", "pandas", "columns", "two lists", "totals", "checks"],
+)
+def test_each_shape_of_json_gives_only_its_missing_trial(table):
+    write(IN / "a.json", conversation("a"))
+    write(IN / "results.json", table)
+    assert unread_rows() == [("b", "missing", 0)]
+
+
+def test_a_row_with_no_name_is_known_by_its_key():
+    write(IN / "a.json", conversation("a"))
+    write(IN / "report.json", {"a": {"resolved": True}, "b": {"resolved": False}})
+    _, table = read(IN)
+    assert "more grades than traces for b." in table.error
+
+
+def test_the_checks_of_a_trial_are_not_trials():
+    write(IN / "a.json", conversation("a", task_id="t"))
+    write(IN / "result.json", {"task_id": "t", "reward": 1, "tests": [{"id": "lint", "passed": True}]})
+    assert unread_rows() == []
+
+
+def test_a_row_without_a_grade_among_graded_ones_is_a_trial():
+    write(IN / "a.json", conversation("a", task_id="t"))
+    write(IN / "results.jsonl", LISTED[0], {"id": "b", "task_id": "t", "status": "crashed"})
+    write(IN / "events.jsonl", {"task": "t", "event": "start"}, {"task": "t", "reward": 1}, {"id": "worker"})
+    assert unread_rows() == [("b", "missing", None)]
+
+
+def test_the_file_of_a_crashed_trial_may_have_other_columns():
+    write(IN / "1/chat.json", conversation("a", task_id="t"))
+    write(IN / "1/result.json", {"task_id": "t", "reward": 1, "steps": 3})
+    write(IN / "2/result.json", {"task_id": "u", "reward": 0})
+    assert unread_rows() == [("result.json", "unreadable", None)]
+
+
+def test_a_row_that_is_cut_short_before_its_grade_makes_the_table_unreadable():
+    write(IN / "a.json", conversation("a"))
+    (IN / "results.jsonl").write_text(json.dumps(LISTED[0]) + '\n{"id": "b", "ta')
+    _, table = read(IN)
+    assert "it lists trials, but at line 2, it is cut short" in table.error
+
+
+def test_a_line_of_a_log_that_quotes_a_row_is_no_damage():
+    write(IN / "a.json", conversation("a"))
+    (IN / "worker.log").write_text('{"level": "info"}\nINFO got {"id": 2, "success": true}\n')
+    assert unread_rows() == []

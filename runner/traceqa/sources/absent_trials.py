@@ -15,24 +15,41 @@ _ADVICE = "If it does not list this run's trials, leave it out with --exclude."
 _MOST_NAMED = 5
 _TOTALS = {"total", "totals", "grand total", "mean", "average", "overall"}
 
+_ListedIn = tuple[Path, TrialList]
+
 
 def absent_trials(
-    lists: Mapping[Path, TrialList], traces_with_id: Counter[str], traces_with_task: Counter[str]
+    lists: Mapping[Path, list[TrialList]], traces_with_id: Counter[str], traces_with_task: Counter[str]
 ) -> Iterator[Trace]:
-    yield from _of_rows_with_both_names(lists, traces_with_id)
-    by_layout: dict[tuple[str, ...], dict[Path, TrialList]] = defaultdict(dict)
-    for path, trials in lists.items():
-        by_layout[trials.layout][path] = trials
     # One harness's id is another's task, as in SWE-bench.
     traces_with_name = traces_with_id | traces_with_task
+    tables: list[_ListedIn] = []
+    for path, in_file in lists.items():
+        # Beside a list that names a trace, one that names none holds a run's totals or a trial's checks.
+        of_this_run = [trials for trials in in_file if _names_a_trace(trials, traces_with_name)]
+        tables += [(path, trials) for trials in of_this_run or in_file]
+    yield from _of_rows_with_both_names(tables, traces_with_id)
+
+    # Files with the same suffix and columns are parts of one list. A crashed trial's file may have other columns.
+    by_layout: dict[tuple[str | int, ...], list[_ListedIn]] = defaultdict(list)
+    known_files = set()
+    for path, trials in tables:
+        by_layout[path.suffix.lower(), trials.depth, *trials.columns].append((path, trials))
+        if _names_a_trace(trials, traces_with_name):
+            known_files.add((path.name, trials.depth))
     for parts in by_layout.values():
-        yield from _of_rows_with_one_name(parts, traces_with_name)
+        if any((path.name, trials.depth) in known_files for path, trials in parts):
+            yield from _of_rows_with_one_name(parts, traces_with_name)
 
 
-def _of_rows_with_both_names(lists: Mapping[Path, TrialList], traces_with_id: Counter[str]) -> Iterator[Trace]:
+def _names_a_trace(trials: TrialList, traces_with_name: Counter[str]) -> bool:
+    return not traces_with_name.keys().isdisjoint(trials.names)
+
+
+def _of_rows_with_both_names(tables: list[_ListedIn], traces_with_id: Counter[str]) -> Iterator[Trace]:
     """A row for each absent trial. A list that matches no trace at all gets only one."""
     accounted_for = traces_with_id.copy()
-    for path, trials in lists.items():
+    for path, trials in tables:
         if trials.rewards and traces_with_id.keys().isdisjoint(trials.rewards):
             listed = count(sum(map(len, trials.rewards.values())), "graded trial")
             yield _unmatched_list(path, f"it lists {listed}, but no trace has such an id")
@@ -45,12 +62,10 @@ def _of_rows_with_both_names(lists: Mapping[Path, TrialList], traces_with_id: Co
                 yield row if traces_with_id[trial_id] else replace(row, task_id=task_id, reward=reward)
 
 
-def _of_rows_with_one_name(parts: Mapping[Path, TrialList], traces_with_name: Counter[str]) -> Iterator[Trace]:
-    """Such rows may be metrics, so their grades stay out of the score. If they name no trace, they are passed over."""
-    if not any(name in traces_with_name for trials in parts.values() for name in trials.names):
-        return
+def _of_rows_with_one_name(parts: list[_ListedIn], traces_with_name: Counter[str]) -> Iterator[Trace]:
+    """Such rows may be metrics, so their grades stay out of the score."""
     rows_so_far: Counter[str] = Counter()
-    for path, trials in parts.items():
+    for path, trials in parts:
         rows_so_far.update(trials.tasks_without_id)
         short = [name for name in trials.ids_without_task if not traces_with_name[name]]
         short += [name for name in trials.tasks_without_id if rows_so_far[name] > traces_with_name[name]]

@@ -2,15 +2,16 @@
 
 import codecs
 import csv
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass, field
-from itertools import zip_longest
+from itertools import chain, zip_longest
+from typing import Any
 
 from traceqa.core.csv_tables import column_name, csv_rows
 from traceqa.core.errors import UnreadableError
-from traceqa.core.jsonutil import Json, mapping, mappings, pick
+from traceqa.core.jsonutil import Json, mapping, pick, sequence
 from traceqa.core.trace import Trace
 from traceqa.sources import parquet, triage
 from traceqa.sources.columns import cell, has_column, identifier
@@ -21,51 +22,78 @@ from traceqa.sources.records import BadLine, Record
 _ID_KEYS = ("id", "trace_id", "trajectory_id", "traj_id", "trial_id", "trial_name", "rollout_id", "episode_id")
 _TASK_KEYS = ("task_id", "instance_id", "task", "task_name", "problem_id")
 _GRADE_KEYS = ("reward", "score", "rewards", "scores", "resolved", "is_resolved", "passed", "success", "correct")
+_OWN_RESULTS_KEY = "analysis_id"  # The rows of traceqa's own results are about an earlier run.
+_MAX_DEPTH = 4
+
+_Keys = tuple[str, ...]  # The way from a record to an object within it. An item of a list has an empty key.
 
 
 @dataclass
 class TrialList:
-    """The graded rows of one file, by whether they have an id, a task or both."""
+    """The graded rows at one depth of a file, by whether they have an id, a task or both."""
 
-    # The file's suffix and the columns of its first such row. Files that agree in these are parts of one list.
-    layout: tuple[str, ...] = ()
+    depth: int
+    columns: tuple[str, ...]  # Those of its first row.
     rewards: dict[str, dict[str, float | None]] = field(default_factory=dict)  # By id and then by task.
     ids_without_task: dict[str, None] = field(default_factory=dict)
     tasks_without_id: Counter[str] = field(default_factory=Counter)
 
     @property
-    def names(self) -> list[str]:
+    def names(self) -> Iterator[str]:
         """Each row's id, or else its task."""
-        return [*self.rewards, *self.ids_without_task, *self.tasks_without_id]
+        return chain(self.rewards, self.ids_without_task, self.tasks_without_id)
+
+    def add(self, trial_id: str | None, task_id: str | None, row: Json, file: File) -> None:
+        if trial_id and task_id:
+            self.rewards.setdefault(trial_id, {})[task_id] = _reward(row, file)
+        elif trial_id:
+            self.ids_without_task[trial_id] = None
+        elif task_id:
+            self.tasks_without_id[task_id] += 1
 
 
-def trials_listed_in(file: File) -> TrialList | None:
-    trials = TrialList()
-    for row in _rows(file):
-        if not _is_about_a_graded_trial(row, file):
-            continue
+def trials_listed_in(file: File) -> list[TrialList]:
+    """Each depth has its own list, since a run's totals and a trial's checks have names and grades too."""
+    lists: dict[int, TrialList] = {}
+    graded_kinds = set()
+    ungraded = defaultdict(list)
+    for keys, row in _rows(file):
         trial_id = _name_in(row, file.columns.id, _ID_KEYS)
         task_id = _name_in(row, file.columns.task, _TASK_KEYS)
-        if trial_id and task_id:
-            trials.rewards.setdefault(trial_id, {})[task_id] = _reward(row, file)
-        elif trial_id:
-            trials.ids_without_task[trial_id] = None
-        elif task_id:
-            trials.tasks_without_id[task_id] += 1
-        else:
+        if not trial_id and not task_id and keys and _is_graded(row, file):
+            trial_id = keys[-1]  # The rows may be the values of an object, as in SWE-bench's reports.
+        if not trial_id and not task_id:
             continue
-        trials.layout = trials.layout or (file.path.suffix.lower(), *sorted(row))
-    return trials if trials.layout else None
+        kind = (len(keys), keys[:-1], bool(trial_id), bool(task_id))
+        if not _is_graded(row, file):
+            ungraded[kind].append((trial_id, task_id))
+            continue
+        graded_kinds.add(kind)
+        if len(keys) not in lists:
+            lists[len(keys)] = TrialList(len(keys), tuple(sorted(row)))
+        lists[len(keys)].add(trial_id, task_id, row, file)
+    # A trial that crashed has no grade. A log may have several such rows for one trial, so only new names count.
+    known = {depth: set(trials.names) for depth, trials in lists.items()}
+    for kind, names in ungraded.items():
+        if kind in graded_kinds:
+            depth = kind[0]
+            for trial_id, task_id in dict.fromkeys(names):
+                if (trial_id or task_id) not in known[depth]:
+                    lists[depth].add(trial_id, task_id, {}, file)
+    return list(lists.values())
 
 
 def _is_about_a_graded_trial(row: Json, file: File) -> bool:
-    """The rows of traceqa's own results are about an earlier run."""
-    columns = _with_plain_names(row)
-    is_named = any(key in columns for key in (*_ID_KEYS, *_TASK_KEYS))
+    is_named = not _with_plain_names(row).keys().isdisjoint(_ID_KEYS + _TASK_KEYS)
     is_named = is_named or has_column(row, file.columns.id) or has_column(row, file.columns.task)
+    return is_named and _is_graded(row, file)
+
+
+def _is_graded(row: Json, file: File) -> bool:
+    columns = _with_plain_names(row)
     is_graded = any(key in columns for key in _GRADE_KEYS)
     is_graded = is_graded or has_column(row, file.columns.reward) or has_column(row, file.score)
-    return is_named and is_graded and "analysis_id" not in columns
+    return is_graded and _OWN_RESULTS_KEY not in columns
 
 
 def _with_plain_names(row: Json) -> Json:
@@ -89,25 +117,56 @@ def _reward(row: Json, file: File) -> float | None:
     return trace.reward
 
 
-def _rows(file: File) -> Iterator[Json]:
+def _rows(file: File) -> Iterator[tuple[_Keys, Json]]:
     if parquet.is_parquet(file.path):
-        yield from _rows_of_records(parquet.read_rows(file.path))
+        yield from _rows_of_records(parquet.read_rows(file.path), file)
     elif triage.is_packed_data(file.path):
         return
     elif triage.is_named_as_a_trace(file.path) or triage.starts_as_json(file):
-        yield from _rows_of_records(file.records())
+        yield from _rows_of_records(file.records(), file)
     elif triage.is_named_as_csv(file.path):
-        yield from _rows_of_csv(file)
+        yield from (((), row) for row in _rows_of_csv(file))
 
 
-def _rows_of_records(records: Iterable[Record]) -> Iterator[Json]:
-    """A record is a row or a list of rows, or it holds such a list beside a run's totals."""
+def _rows_of_records(records: Iterable[Record], file: File) -> Iterator[tuple[_Keys, Json]]:
+    is_a_log = not triage.is_named_as_a_trace(file.path)
+    follows_a_trial = False
     for record in records:
-        if isinstance(record.value, BadLine) and _has_the_keys_of_a_trial(record.value.text):
+        if not isinstance(record.value, BadLine):
+            follows_a_trial = follows_a_trial or _is_about_a_graded_trial(mapping(record.value), file)
+            yield from _objects_in(record.value, (), file)
+            continue
+        is_an_object = record.value.text.lstrip().startswith("{")
+        if is_a_log and not is_an_object:
+            continue
+        # A row that was cut short may have lost the keys that would show what it is.
+        if _has_the_keys_of_a_trial(record.value.text) or (follows_a_trial and is_an_object):
             raise UnreadableError(f"it lists trials, but at {record.place}, {record.value.why}")
-        yield mapping(record.value)
-        for value in [record.value, *mapping(record.value).values()]:
-            yield from mappings(value)
+
+
+def _objects_in(value: Any, keys: _Keys, file: File) -> Iterator[tuple[_Keys, Json]]:
+    if not isinstance(value, dict | list) or len(keys) > _MAX_DEPTH:
+        return
+    if isinstance(value, list):
+        for item in value:
+            yield from _objects_in(item, (*keys, ""), file)
+    elif _holds_columns(value) and _is_about_a_graded_trial(value, file):
+        columns = [column.values() if isinstance(column, dict) else column for column in value.values()]
+        for cells in zip(*columns, strict=True):
+            yield keys, dict(zip(value, cells, strict=True))
+    elif _OWN_RESULTS_KEY not in value:
+        yield keys, value
+        for key, item in value.items():
+            if isinstance(item, dict | list):
+                yield from _objects_in(item, (*keys, key), file)
+
+
+def _holds_columns(value: Json) -> bool:
+    """By default, pandas saves a table as an object of columns that all have the same index."""
+    first = next(iter(value.values()), None)
+    if isinstance(first, dict):
+        return all(isinstance(column, dict) and list(column) == list(first) for column in value.values())
+    return all(isinstance(column, list) and len(column) == len(sequence(first)) for column in value.values())
 
 
 def _has_the_keys_of_a_trial(text: str) -> bool:

@@ -49,7 +49,7 @@ class Walk:
         self.passed_over: dict[Path, None] = {}
         self.excluded: dict[Path, None] = {}
         self.parts: dict[Path, set[Path]] = {}  # The other files that each file's traces took in.
-        self.trial_lists: dict[Path, TrialList] = {}  # Of the files that were passed over, those that list trials.
+        self.trial_lists: dict[Path, list[TrialList]] = {}  # Of the files passed over, those that list trials.
         self._readers: Sequence[Reader] = ()
         self._is_due: Callable[[Path], bool] = lambda _: True
         self._seen: set[Path] = set()
