@@ -7,6 +7,7 @@ from pathlib import Path
 
 import pytest
 
+from tests.sources.formats import hud_spans, inspect_sample
 from tests.support import conversation, read, write
 from traceqa.core.settings import load_settings
 from traceqa.sources.scan import Scan
@@ -237,3 +238,45 @@ def test_a_line_of_a_log_that_quotes_a_row_is_no_damage():
     write(IN / "a.json", conversation("a"))
     (IN / "worker.log").write_text('{"level": "info"}\nINFO got {"id": 2, "success": true}\n')
     assert unread_rows() == []
+
+
+@pytest.mark.parametrize("columns", ["id,epoch,score", "id,epoch,score,task"])
+def test_a_table_may_name_the_samples_of_an_inspect_log(columns):
+    samples = [inspect_sample(id=sample, epoch=epoch) for sample in (1, 2) for epoch in (1, 2)]
+    write(IN / "log.json", {"version": 2, "status": "success", "eval": {"task": "count"}, "samples": samples})
+    table = columns + "".join(f"\n{sample['id']},{sample['epoch']},C,count" for sample in samples)
+    (IN / "samples.csv").write_text(table)
+    assert unread_rows() == []
+    (IN / "samples.csv").write_text(table + "\n3,1,I,count")
+    assert len(unread_rows()) == 1
+
+
+@pytest.mark.parametrize("key", ["rollout_id", "trialId"])
+def test_a_table_may_use_an_id_that_is_in_the_metadata_of_a_trace(key):
+    write(IN / "chat.json", conversation(None, **{key: "a"}))
+    (IN / "results.csv").write_text(f"{key},taskName,reward\na,t,1\nb,t,0\n")
+    assert unread_rows() == [("b", "missing", 0)]
+
+
+def test_an_id_of_another_kind_stands_for_no_absent_trial():
+    write(IN / "a.jsonl", conversation(1, episode_id=3), conversation(2, episode_id=3))
+    (IN / "results.csv").write_text("id,task,reward\n1.0,t,1\n2.0,t,1\n3.0,t,0\n")
+    assert unread_rows() == [("3", "missing", 0)]
+
+
+def test_a_table_may_have_the_ids_of_hud_without_their_dashes():
+    hud_spans(IN)
+    write(IN / "results.jsonl", {"trace_id": "a" * 32, "task": "t", "reward": 1})
+    assert unread_rows() == []
+
+
+def test_a_listing_of_traces_that_share_an_id_lists_no_other_trial(cli):
+    write(IN / "a.jsonl", conversation("a", task_id="t"), conversation("a", task_id="u"))
+    (IN / "ls.jsonl").write_text(cli("ls", IN, "--json").out)
+    assert unread_rows() == []
+
+
+def test_a_table_without_the_named_column_is_read_by_its_usual_one():
+    write(IN / "a.jsonl", conversation("1", uuid="a"))
+    (IN / "results.csv").write_text("id,reward\na,1\nb,0\n")
+    assert unread_rows(columns={"id": "uuid"}) == [("results.csv", "unreadable", None)]

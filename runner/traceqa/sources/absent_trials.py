@@ -1,7 +1,7 @@
 """The trials that a table of results lists, but that no trace stands for."""
 
 from collections import Counter, defaultdict
-from collections.abc import Iterator, Mapping
+from collections.abc import Collection, Iterable, Iterator, Mapping
 from dataclasses import replace
 from pathlib import Path
 
@@ -9,72 +9,100 @@ from traceqa.core.text import count, one_line
 from traceqa.core.trace import Trace
 from traceqa.sources.missing import missing
 from traceqa.sources.problems import unreadable
-from traceqa.sources.trial_lists import TrialList
+from traceqa.sources.trial_lists import TraceNames, TrialList
 
 _ADVICE = "If it does not list this run's trials, leave it out with --exclude."
 _MOST_NAMED = 5
 _TOTALS = {"total", "totals", "grand total", "mean", "average", "overall"}
 
 _ListedIn = tuple[Path, TrialList]
+_TracesByKind = dict[str, Counter[str]]  # How many traces have each name, by the kind of name.
 
 
-def absent_trials(
-    lists: Mapping[Path, list[TrialList]], traces_with_id: Counter[str], traces_with_task: Counter[str]
-) -> Iterator[Trace]:
+def absent_trials(lists: Mapping[Path, list[TrialList]], traces: Collection[TraceNames]) -> Iterator[Trace]:
+    by_id = _count_by_kind(trace.ids for trace in traces)
     # One harness's id is another's task, as in SWE-bench.
-    traces_with_name = traces_with_id | traces_with_task
+    by_name = by_id | _count_by_kind(trace.tasks for trace in traces)
+    names = {name for counts in by_name.values() for name in counts}
     tables: list[_ListedIn] = []
     for path, in_file in lists.items():
         # Beside a list that names a trace, one that names none holds a run's totals or a trial's checks.
-        of_this_run = [trials for trials in in_file if _names_a_trace(trials, traces_with_name)]
+        of_this_run = [trials for trials in in_file if _has_one_of(trials, names)]
         tables += [(path, trials) for trials in of_this_run or in_file]
-    yield from _of_rows_with_both_names(tables, traces_with_id)
+    yield from _of_rows_with_both_names(tables, by_id)
 
     # Files with the same suffix and columns are parts of one list. A crashed trial's file may have other columns.
     by_layout: dict[tuple[str | int, ...], list[_ListedIn]] = defaultdict(list)
     known_files = set()
     for path, trials in tables:
         by_layout[path.suffix.lower(), trials.depth, *trials.columns].append((path, trials))
-        if _names_a_trace(trials, traces_with_name):
+        if _has_one_of(trials, names):
             known_files.add((path.name, trials.depth))
     for parts in by_layout.values():
         if any((path.name, trials.depth) in known_files for path, trials in parts):
-            yield from _of_rows_with_one_name(parts, traces_with_name)
+            yield from _of_rows_with_one_name(parts, by_name)
 
 
-def _names_a_trace(trials: TrialList, traces_with_name: Counter[str]) -> bool:
-    return not traces_with_name.keys().isdisjoint(trials.names)
+def _count_by_kind(traces: Iterable[dict[str, str]]) -> _TracesByKind:
+    counts: _TracesByKind = defaultdict(Counter)
+    for names in traces:
+        for kind, name in names.items():
+            counts[kind][name] += 1
+    return counts
 
 
-def _of_rows_with_both_names(tables: list[_ListedIn], traces_with_id: Counter[str]) -> Iterator[Trace]:
+def _best_match(rows: Mapping[str, int], by_kind: _TracesByKind) -> Counter[str]:
+    """A table names all of its trials in one way, so that a name of one kind must not fill a gap in another."""
+
+    def rows_with_a_trace(traces: Counter[str]) -> int:
+        return sum(min(number, traces.get(name, 0)) for name, number in rows.items())
+
+    return max(by_kind.values(), key=rows_with_a_trace, default=Counter())
+
+
+def _has_one_of(trials: TrialList, names: set[str]) -> bool:
+    tasks = (task for rewards in trials.rewards.values() for task in rewards)
+    return not names.isdisjoint(trials.names) or not names.isdisjoint(tasks)
+
+
+def _of_rows_with_both_names(tables: list[_ListedIn], by_id: _TracesByKind) -> Iterator[Trace]:
     """A row for each absent trial. A list that matches no trace at all gets only one."""
-    accounted_for = traces_with_id.copy()
+    reported: Counter[str] = Counter()
     for path, trials in tables:
-        if trials.rewards and traces_with_id.keys().isdisjoint(trials.rewards):
-            listed = count(sum(map(len, trials.rewards.values())), "graded trial")
+        rows = {trial_id: len(rewards) for trial_id, rewards in trials.rewards.items()}
+        traces_with_id = _best_match(rows, by_id)
+        if rows and traces_with_id.keys().isdisjoint(rows):
+            listed = count(sum(rows.values()), "graded trial")
             yield _unmatched_list(path, f"it lists {listed}, but no trace has such an id")
             continue
         for trial_id, rewards in trials.rewards.items():
-            for task_id, reward in list(rewards.items())[accounted_for[trial_id] :]:
-                accounted_for[trial_id] += 1
+            for task_id, reward in list(rewards.items())[traces_with_id[trial_id] + reported[trial_id] :]:
+                reported[trial_id] += 1
                 row = replace(missing(trial_id, "unknown", path), source=str(path))
                 # Where several tasks use the id and some have their trace, which of them lacks one is not known.
                 yield row if traces_with_id[trial_id] else replace(row, task_id=task_id, reward=reward)
 
 
-def _of_rows_with_one_name(parts: list[_ListedIn], traces_with_name: Counter[str]) -> Iterator[Trace]:
+def _of_rows_with_one_name(parts: list[_ListedIn], by_name: _TracesByKind) -> Iterator[Trace]:
     """Such rows may be metrics, so their grades stay out of the score."""
+    traces_with_id = _best_match({name: 1 for _, trials in parts for name in trials.ids_without_task}, by_name)
+    all_tasks = Counter(name for _, trials in parts for name in trials.tasks_without_id.elements())
+    traces_with_task = _best_match(all_tasks, by_name)
     rows_so_far: Counter[str] = Counter()
     for path, trials in parts:
         rows_so_far.update(trials.tasks_without_id)
-        short = [name for name in trials.ids_without_task if not traces_with_name[name]]
-        short += [name for name in trials.tasks_without_id if rows_so_far[name] > traces_with_name[name]]
+        short = [name for name in trials.ids_without_task if not traces_with_id[name]]
+        short += [name for name in trials.tasks_without_id if rows_so_far[name] > traces_with_task[name]]
         short = [name for name in short if name.lower() not in _TOTALS]
         if short:
-            shown = one_line(", ".join(short[:_MOST_NAMED]), 200)
-            if len(short) > _MOST_NAMED:
-                shown += f" and {len(short) - _MOST_NAMED:,} more"
-            yield _unmatched_list(path, f"there are more grades than traces for {shown}")
+            yield _unmatched_list(path, f"there are more grades than traces for {_first_few(short)}")
+
+
+def _first_few(names: list[str]) -> str:
+    shown = one_line(", ".join(names[:_MOST_NAMED]), 200)
+    if len(names) > _MOST_NAMED:
+        shown += f" and {len(names) - _MOST_NAMED:,} more"
+    return shown
 
 
 def _unmatched_list(path: Path, why: str) -> Trace:

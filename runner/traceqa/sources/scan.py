@@ -19,6 +19,7 @@ from traceqa.sources.repeats import RepeatedSamples
 from traceqa.sources.services import is_service, open_service
 from traceqa.sources.source import Found, Source
 from traceqa.sources.trace_filter import TraceFilter
+from traceqa.sources.trial_lists import TraceNames, names_of_trace
 from traceqa.sources.walk import Walk
 from traceqa.sources.where import Where
 
@@ -79,7 +80,7 @@ class Scan:
         self._sources: dict[int, Source] = {}
         self._ids: dict[_Origin, str] = {}
         self._id_uses: Counter[str] = Counter()
-        self._task_ids: dict[str, str | None] = {}  # By the unique id of each trace that was found.
+        self._names: dict[str, TraceNames] = {}  # By the unique id of each trace that was found.
         self.repeated_samples = RepeatedSamples()
 
     def __iter__(self) -> Generator[Trace, None, None]:
@@ -126,7 +127,7 @@ class Scan:
                     self._fetch_reward(found, source)
                 meets_where = self._meets_where(found, source)
                 found.trace.id = self._unique_id(origin)
-                self._task_ids[found.trace.id] = found.trace.task_id
+                self._names[found.trace.id] = names_of_trace(found.trace, origin.own_id, found.path)
                 yield Candidate(found.trace, found.path, index, origin.own_id, meets_where)
         yield from self._absent_trials()
 
@@ -134,11 +135,9 @@ class Scan:
         """They come last, since the trace of a listed trial may be in any of the sources. They have no place."""
         if not self._walk.trial_lists:
             return
-        traces_with_id = Counter(origin.own_id for origin in self._ids if origin.place)
-        traces_with_task = Counter(filter(None, self._task_ids.values()))
         index = next(index for index, source in self._sources.items() if not source.service)
         repeats: Counter[str] = Counter()
-        for trace in absent_trials(self._walk.trial_lists, traces_with_id, traces_with_task):
+        for trace in absent_trials(self._walk.trial_lists, self._names.values()):
             self.passed_over.pop(Path(trace.source or ""), None)
             origin = _Origin(None, trace.id, repeats[trace.id])
             repeats[trace.id] += 1

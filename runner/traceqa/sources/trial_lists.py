@@ -2,11 +2,14 @@
 
 import codecs
 import csv
+import re
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass, field
+from functools import lru_cache
 from itertools import chain, zip_longest
+from pathlib import Path
 from typing import Any
 
 from traceqa.core.csv_tables import column_name, csv_rows
@@ -17,12 +20,15 @@ from traceqa.sources import parquet, triage
 from traceqa.sources.columns import cell, has_column, identifier
 from traceqa.sources.file import File
 from traceqa.sources.readers import messages
+from traceqa.sources.readers.hud.records import dashed
 from traceqa.sources.records import BadLine, Record
 
 _ID_KEYS = ("id", "trace_id", "trajectory_id", "traj_id", "trial_id", "trial_name", "rollout_id", "episode_id")
 _TASK_KEYS = ("task_id", "instance_id", "task", "task_name", "problem_id")
 _GRADE_KEYS = ("reward", "score", "rewards", "scores", "resolved", "is_resolved", "passed", "success", "correct")
 _OWN_RESULTS_KEY = "analysis_id"  # The rows of traceqa's own results are about an earlier run.
+_WITHOUT_UNDERSCORES = {key.replace("_", ""): key for key in _ID_KEYS + _TASK_KEYS + _GRADE_KEYS}
+_ZERO_FRACTION = re.compile(r"(?<=\d)\.0$")
 _MAX_DEPTH = 4
 
 _Keys = tuple[str, ...]  # The way from a record to an object within it. An item of a list has an empty key.
@@ -52,6 +58,31 @@ class TrialList:
             self.tasks_without_id[task_id] += 1
 
 
+@dataclass(frozen=True, slots=True)
+class TraceNames:
+    """What a table may call a trace, by the kind of name."""
+
+    place: Path | None
+    ids: dict[str, str]
+    tasks: dict[str, str]
+
+
+def names_of_trace(trace: Trace, own_id: str, place: Path | None) -> TraceNames:
+    """A reader may make up the id, and keep the one that the harness uses in the metadata."""
+    ids = {"own": own_id, "unique": trace.id}
+    if trace.log_entry and trace.log_entry.sample:
+        ids["sample"] = trace.log_entry.sample.rpartition("/")[0]
+    metadata = {_plain_column(str(key)): value for key, value in trace.metadata.items()}
+    ids |= {key: metadata[key] for key in _ID_KEYS if key in metadata}
+    tasks = {"own task": trace.task_id} | {key: metadata[key] for key in _TASK_KEYS if key in metadata}
+    return TraceNames(place, _plain_names(ids), _plain_names(tasks))
+
+
+def _plain_names(names: Json) -> dict[str, str]:
+    plain = {kind: _plain_name(value) for kind, value in names.items() if isinstance(value, str | int | float)}
+    return {kind: name for kind, name in plain.items() if name}
+
+
 def trials_listed_in(file: File) -> list[TrialList]:
     """Each depth has its own list, since a run's totals and a trial's checks have names and grades too."""
     lists: dict[int, TrialList] = {}
@@ -60,8 +91,9 @@ def trials_listed_in(file: File) -> list[TrialList]:
     for keys, row in _rows(file):
         trial_id = _name_in(row, file.columns.id, _ID_KEYS)
         task_id = _name_in(row, file.columns.task, _TASK_KEYS)
-        if not trial_id and not task_id and keys and _is_graded(row, file):
-            trial_id = keys[-1]  # The rows may be the values of an object, as in SWE-bench's reports.
+        if not trial_id and not task_id and _is_graded(row, file):
+            # It may lack the columns that the user named, or stand under its id, as in SWE-bench's reports.
+            trial_id = _name_in(row, None, _ID_KEYS + _TASK_KEYS) or _plain_name(keys[-1] if keys else None)
         if not trial_id and not task_id:
             continue
         kind = (len(keys), keys[:-1], bool(trial_id), bool(task_id))
@@ -97,14 +129,26 @@ def _is_graded(row: Json, file: File) -> bool:
 
 
 def _with_plain_names(row: Json) -> Json:
-    return {column_name(name): value for name, value in row.items()}
+    return {_plain_column(name): value for name, value in row.items()}
+
+
+@lru_cache(maxsize=1024)
+def _plain_column(name: str) -> str:
+    plain = column_name(name)
+    return _WITHOUT_UNDERSCORES.get(plain, plain)
+
+
+def _plain_name(value: Any) -> str | None:
+    """pandas writes 7 as 7.0 in a CSV file too, and a UUID may have lost its dashes."""
+    name = identifier(value)
+    return name and dashed(_ZERO_FRACTION.sub("", name.strip()))
 
 
 def _name_in(row: Json, named_column: str | None, usual_keys: Iterable[str]) -> str | None:
-    """The traces take their names from a column that the user named, so no other column can be compared with them."""
+    """The traces take their names from a column that the user named, so it takes the place of the usual ones."""
     if named_column:
-        return identifier(cell(row, named_column))
-    return identifier(pick(_with_plain_names(row), *usual_keys))
+        return _plain_name(cell(row, named_column))
+    return _plain_name(pick(_with_plain_names(row), *usual_keys))
 
 
 def _reward(row: Json, file: File) -> float | None:
