@@ -280,3 +280,16 @@ def test_a_table_without_the_named_column_is_read_by_its_usual_one():
     write(IN / "a.jsonl", conversation("1", uuid="a"))
     (IN / "results.csv").write_text("id,reward\na,1\nb,0\n")
     assert unread_rows(columns={"id": "uuid"}) == [("results.csv", "unreadable", None)]
+
+
+@pytest.mark.parametrize("answer", [{"correct": "C"}, {"success": "The flight is booked."}])
+def test_a_set_of_tasks_with_their_answers_lists_no_trial(answer):
+    write(IN / "a.json", conversation("a"))
+    write(IN / "tasks.jsonl", *({"id": name, "task": "Choose one."} | answer for name in "ab"))
+    assert unread_rows() == []
+
+
+def test_a_count_of_passed_tests_is_no_reward():
+    write(IN / "a.json", conversation("a"))
+    (IN / "results.csv").write_text("id,task,passed,total\na,t,10,10\nb,t,7,10\n")
+    assert unread_rows() == [("b", "missing", None)]

@@ -29,6 +29,7 @@ _GRADE_KEYS = ("reward", "score", "rewards", "scores", "resolved", "is_resolved"
 _OWN_RESULTS_KEY = "analysis_id"  # The rows of traceqa's own results are about an earlier run.
 _WITHOUT_UNDERSCORES = {key.replace("_", ""): key for key in _ID_KEYS + _TASK_KEYS + _GRADE_KEYS}
 _ZERO_FRACTION = re.compile(r"(?<=\d)\.0$")
+_ANSWER = re.compile(r"^[A-E]$|\w \w+ \w")
 _MAX_DEPTH = 4
 
 _Keys = tuple[str, ...]  # The way from a record to an object within it. An item of a list has an empty key.
@@ -123,9 +124,14 @@ def _is_about_a_graded_trial(row: Json, file: File) -> bool:
 
 def _is_graded(row: Json, file: File) -> bool:
     columns = _with_plain_names(row)
-    is_graded = any(key in columns for key in _GRADE_KEYS)
+    is_graded = any(key in columns and not _is_an_expected_answer(key, columns[key]) for key in _GRADE_KEYS)
     is_graded = is_graded or has_column(row, file.columns.reward) or has_column(row, file.score)
     return is_graded and _OWN_RESULTS_KEY not in columns
+
+
+def _is_an_expected_answer(key: str, value: Any) -> bool:
+    """A set of tasks has the right choice, or what counts as success, under these keys."""
+    return key in ("correct", "success") and isinstance(value, str) and _ANSWER.search(value) is not None
 
 
 def _with_plain_names(row: Json) -> Json:
@@ -158,6 +164,8 @@ def _reward(row: Json, file: File) -> float | None:
         messages.describe(trace, row, file)
         if not trace.grading.is_expected:
             messages.describe(trace, {"reward": pick(_with_plain_names(row), *_GRADE_KEYS)}, file)
+            if trace.reward and trace.reward > 1 and pick(_with_plain_names(row), "rewards", "scores") is None:
+                return None  # A column such as `passed` may count tests.
     return trace.reward
 
 
