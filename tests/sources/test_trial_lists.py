@@ -293,3 +293,21 @@ def test_a_count_of_passed_tests_is_no_reward():
     write(IN / "a.json", conversation("a"))
     (IN / "results.csv").write_text("id,task,passed,total\na,t,10,10\nb,t,7,10\n")
     assert unread_rows() == [("b", "missing", None)]
+
+
+def test_each_epoch_of_an_id_needs_its_own_trace():
+    write(IN / "a.json", conversation("a"))
+    (IN / "results.csv").write_text("id,task,epoch,scorer,reward\na,t,1,x,1\na,t,1,y,1\na,t,2,x,0\n")
+    assert unread_rows() == [("a~2", "missing", None)]
+
+
+def test_the_trace_of_one_run_does_not_stand_for_that_of_another():
+    for run in "12":
+        write(IN / run / "results.jsonl", *LISTED)
+        write(IN / run / "traces/a.json", conversation("a"))
+    write(IN / "1/traces/b.json", conversation("b"))
+    write(IN / "backup/results.jsonl", *LISTED)
+    (table,) = (row for row in read(IN) if not row.was_read)
+    assert table.source == "in/2/results.jsonl" and "only another table's folder has a trace for b." in table.error
+    write(IN / "2/traces/b.json", conversation("b"))
+    assert unread_rows() == []

@@ -30,6 +30,7 @@ def absent_trials(lists: Mapping[Path, list[TrialList]], traces: Collection[Trac
         of_this_run = [trials for trials in in_file if _has_one_of(trials, names)]
         tables += [(path, trials) for trials in of_this_run or in_file]
     yield from _of_rows_with_both_names(tables, by_id)
+    yield from _of_runs_that_share_ids(tables, traces)
 
     # Files with the same suffix and columns are parts of one list. A crashed trial's file may have other columns.
     by_layout: dict[tuple[str | int, ...], list[_ListedIn]] = defaultdict(list)
@@ -61,7 +62,7 @@ def _best_match(rows: Mapping[str, int], by_kind: _TracesByKind) -> Counter[str]
 
 
 def _has_one_of(trials: TrialList, names: set[str]) -> bool:
-    tasks = (task for rewards in trials.rewards.values() for task in rewards)
+    tasks = (task for rewards in trials.rewards.values() for task, _ in rewards)
     return not names.isdisjoint(trials.names) or not names.isdisjoint(tasks)
 
 
@@ -76,11 +77,33 @@ def _of_rows_with_both_names(tables: list[_ListedIn], by_id: _TracesByKind) -> I
             yield _unmatched_list(path, f"it lists {listed}, but no trace has such an id")
             continue
         for trial_id, rewards in trials.rewards.items():
-            for task_id, reward in list(rewards.items())[traces_with_id[trial_id] + reported[trial_id] :]:
+            for (task_id, _), reward in list(rewards.items())[traces_with_id[trial_id] + reported[trial_id] :]:
                 reported[trial_id] += 1
                 row = replace(missing(trial_id, "unknown", path), source=str(path))
-                # Where several tasks use the id and some have their trace, which of them lacks one is not known.
+                # Where several trials use the id and some have their trace, which of them lacks one is not known.
                 yield row if traces_with_id[trial_id] else replace(row, task_id=task_id, reward=reward)
+
+
+def _of_runs_that_share_ids(tables: list[_ListedIn], traces: Iterable[TraceNames]) -> Iterator[Trace]:
+    """Where each run's folder has its own table and traces, the trace of one run does not stand for another's."""
+    listed: dict[Path, set[str]] = defaultdict(set)
+    for path, trials in tables:
+        listed[path.parent].update(trials.rewards, trials.ids_without_task)
+    if len(listed) < 2:
+        return
+    present: dict[Path, set[str]] = defaultdict(set)
+    for trace in traces:
+        own_id = trace.ids.get("own", "")
+        for folder in [trace.place, *trace.place.parents] if trace.place else []:
+            if own_id in listed.get(folder, ()):
+                present[folder].add(own_id)
+    in_any_run = set().union(*present.values())
+    for path, trials in tables:
+        if path.parent in present:
+            ids = [*trials.rewards, *trials.ids_without_task]
+            elsewhere = [name for name in ids if name in in_any_run and name not in present[path.parent]]
+            if elsewhere:
+                yield _unmatched_list(path, f"only another table's folder has a trace for {_first_few(elsewhere)}")
 
 
 def _of_rows_with_one_name(parts: list[_ListedIn], by_name: _TracesByKind) -> Iterator[Trace]:

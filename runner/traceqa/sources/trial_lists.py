@@ -25,6 +25,7 @@ from traceqa.sources.records import BadLine, Record
 
 _ID_KEYS = ("id", "trace_id", "trajectory_id", "traj_id", "trial_id", "trial_name", "rollout_id", "episode_id")
 _TASK_KEYS = ("task_id", "instance_id", "task", "task_name", "problem_id")
+_ATTEMPT_KEYS = ("epoch", "trial", "attempt")
 _GRADE_KEYS = ("reward", "score", "rewards", "scores", "resolved", "is_resolved", "passed", "success", "correct")
 _OWN_RESULTS_KEY = "analysis_id"  # The rows of traceqa's own results are about an earlier run.
 _WITHOUT_UNDERSCORES = {key.replace("_", ""): key for key in _ID_KEYS + _TASK_KEYS + _GRADE_KEYS}
@@ -41,7 +42,8 @@ class TrialList:
 
     depth: int
     columns: tuple[str, ...]  # Those of its first row.
-    rewards: dict[str, dict[str, float | None]] = field(default_factory=dict)  # By id and then by task.
+    # By id, and then by task and attempt.
+    rewards: dict[str, dict[tuple[str, str | None], float | None]] = field(default_factory=dict)
     ids_without_task: dict[str, None] = field(default_factory=dict)
     tasks_without_id: Counter[str] = field(default_factory=Counter)
 
@@ -52,7 +54,8 @@ class TrialList:
 
     def add(self, trial_id: str | None, task_id: str | None, row: Json, file: File) -> None:
         if trial_id and task_id:
-            self.rewards.setdefault(trial_id, {})[task_id] = _reward(row, file)
+            attempt = _name_in(row, None, _ATTEMPT_KEYS)
+            self.rewards.setdefault(trial_id, {})[task_id, attempt] = _reward(row, file)
         elif trial_id:
             self.ids_without_task[trial_id] = None
         elif task_id:
