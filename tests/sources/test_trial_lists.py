@@ -311,3 +311,11 @@ def test_the_trace_of_one_run_does_not_stand_for_that_of_another():
     assert table.source == "in/2/results.jsonl" and "only another table's folder has a trace for b." in table.error
     write(IN / "2/traces/b.json", conversation("b"))
     assert unread_rows() == []
+
+
+def test_a_table_further_up_is_not_another_runs():
+    write(IN / "results.jsonl", *LISTED)
+    write(IN / "first/results.jsonl", *LISTED)
+    write(IN / "first/a.json", conversation("a"))
+    write(IN / "late/b.json", conversation("b"))
+    assert unread_rows() == []

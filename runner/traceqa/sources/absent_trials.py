@@ -91,19 +91,24 @@ def _of_runs_that_share_ids(tables: list[_ListedIn], traces: Iterable[TraceNames
         listed[path.parent].update(trials.rewards, trials.ids_without_task)
     if len(listed) < 2:
         return
-    present: dict[Path, set[str]] = defaultdict(set)
+    folders_with: dict[str, set[Path]] = defaultdict(set)
     for trace in traces:
         own_id = trace.ids.get("own", "")
         for folder in [trace.place, *trace.place.parents] if trace.place else []:
             if own_id in listed.get(folder, ()):
-                present[folder].add(own_id)
-    in_any_run = set().union(*present.values())
+                folders_with[own_id].add(folder)
+    runs = set().union(*folders_with.values())
     for path, trials in tables:
-        if path.parent in present:
-            ids = [*trials.rewards, *trials.ids_without_task]
-            elsewhere = [name for name in ids if name in in_any_run and name not in present[path.parent]]
-            if elsewhere:
-                yield _unmatched_list(path, f"only another table's folder has a trace for {_first_few(elsewhere)}")
+        if path.parent not in runs:
+            continue
+        above = set(path.parents)  # A table further up covers this folder too, so it is not another run's.
+        elsewhere = []
+        for name in [*trials.rewards, *trials.ids_without_task]:
+            folders = folders_with.get(name, set())
+            if path.parent not in folders and not folders <= above:
+                elsewhere.append(name)
+        if elsewhere:
+            yield _unmatched_list(path, f"only another table's folder has a trace for {_first_few(elsewhere)}")
 
 
 def _of_rows_with_one_name(parts: list[_ListedIn], by_name: _TracesByKind) -> Iterator[Trace]:
