@@ -319,3 +319,9 @@ def test_a_table_further_up_is_not_another_runs():
     write(IN / "first/a.json", conversation("a"))
     write(IN / "late/b.json", conversation("b"))
     assert unread_rows() == []
+
+
+def test_a_tasks_name_is_preferred_to_its_text():
+    write(IN / "a.json", conversation("a", task_id="t"))
+    (IN / "results.csv").write_text("task,task_name,reward\nBook a flight,t,1\nSend a mail,u,0\n")
+    assert unread_rows() == [("results.csv", "unreadable", None)]

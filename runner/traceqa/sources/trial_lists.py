@@ -24,7 +24,7 @@ from traceqa.sources.readers.hud.records import dashed
 from traceqa.sources.records import BadLine, Record
 
 _ID_KEYS = ("id", "trace_id", "trajectory_id", "traj_id", "trial_id", "trial_name", "rollout_id", "episode_id")
-_TASK_KEYS = ("task_id", "instance_id", "task", "task_name", "problem_id")
+_TASK_KEYS = ("task_id", "instance_id", "task_name", "problem_id", "task")  # The last may be the prompt.
 _ATTEMPT_KEYS = ("epoch", "trial", "attempt")
 _GRADE_KEYS = ("reward", "score", "rewards", "scores", "resolved", "is_resolved", "passed", "success", "correct")
 _OWN_RESULTS_KEY = "analysis_id"  # The rows of traceqa's own results are about an earlier run.
