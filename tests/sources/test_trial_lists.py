@@ -55,7 +55,7 @@ def test_a_watch_holds_a_listed_trial_as_missing_until_its_trace_comes():
         list(watch.poll())
         assert [(trace.id, trace.status) for trace in watch.left_over()] == [("b", "missing")]
     write(IN / "b.json", conversation("b", reward=0))
-    assert [trace.was_read for trace in watch.last_look()] == [True]
+    assert [(trace.id, trace.was_read) for trace in watch.last_look()] == [("b", True)]
 
 
 @pytest.mark.parametrize(

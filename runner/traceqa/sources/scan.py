@@ -24,6 +24,7 @@ from traceqa.sources.walk import Walk
 from traceqa.sources.where import Where
 
 _FETCHES_AT_ONCE = 4
+_ONLY_LISTED = "a table of results"  # The origin of a trial that has no trace.
 
 
 def names_of(references: Sequence[str | Trace]) -> list[str]:
@@ -126,6 +127,8 @@ class Scan:
                 if source.service == hud.NAME and self.settings.score and self.trace_filter.reward:
                     self._fetch_reward(found, source)
                 meets_where = self._meets_where(found, source)
+                if found.trace.was_read:
+                    self._take_over_listed_id(origin)
                 found.trace.id = self._unique_id(origin)
                 self._names[found.trace.id] = names_of_trace(found.trace, origin.own_id, found.path)
                 yield Candidate(found.trace, found.path, index, origin.own_id, meets_where)
@@ -139,7 +142,7 @@ class Scan:
         repeats: Counter[str] = Counter()
         for trace in absent_trials(self._walk.trial_lists, self._names.values()):
             self.passed_over.pop(Path(trace.source or ""), None)
-            origin = _Origin(None, trace.id, repeats[trace.id])
+            origin = _Origin(_ONLY_LISTED, trace.id, repeats[trace.id])
             repeats[trace.id] += 1
             trace.id = self._unique_id(origin)
             yield Candidate(trace, None, index, origin.own_id)
@@ -210,6 +213,12 @@ class Scan:
         if self.settings.tasks and trace.was_read:
             tasks.attach(trace, self.settings.tasks)
         return trace
+
+    def _take_over_listed_id(self, origin: _Origin) -> None:
+        """In a watch, a table may list a trial before its trace comes. Labels and waivers need it to keep its id."""
+        listed = _Origin(_ONLY_LISTED, origin.own_id, 0)
+        if origin not in self._ids and listed in self._ids:
+            self._ids[origin] = self._ids.pop(listed)
 
     def _unique_id(self, origin: _Origin) -> str:
         """The first holder of an id keeps it. Ids are remembered, since a watch finds the same traces again."""
