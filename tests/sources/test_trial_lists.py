@@ -64,6 +64,9 @@ def test_a_watch_holds_a_listed_trial_as_missing_until_its_trace_comes():
         ("results.csv", "id,task_id,reward\na,t,1\nb,u,0\n"),
         ("results.CSV", "\ufeffNightly run\r\n\r\nTrial Name; Task ;Passed\r\na;t;TRUE\r\n;;\r\nb; u ;FALSE\r\n"),
         ("results.tsv", "id\ttask\tscore\na\tt\t1\nid\ttask\tscore\nb\tu\t0\n"),
+        ("results.csv", 'id,task,reward,note\na,t,1,"Got:\n{""n"": 1}"\nb,u,0,\n'),
+        ("results.txt", "id\ttask\treward\na\tt\t1\nb\tu\t0\n"),
+        ("out.log", 'Started.\n{"id": "a", "task": "t", "reward": 1}\n{"id": "b", "task": "u", "reward": 0}\n'),
         ("results.csv", "id,task,reward\ra,t,1\rb,u,0\r"),
         ("run.log", '{"rollout_id": "a", "task": "t", "success": 1}\n{"rollout_id": "b", "task": "u", "success": 0}\n'),
     ],
@@ -161,17 +164,34 @@ def test_traceqas_own_output_beside_the_traces_lists_no_other_trial(cli):
 @pytest.mark.parametrize(
     ("data", "reward"),
     [
-        ("id,task,reward\r\na,t,1\r\nb,u,0\r\n".encode("utf-16"), 0),
+        (b"id,trace_id,task,reward\n1,a,t,1\n2,b,u,0\n", 0),
         ("\ufeffid,task,reward\na,t,1\n\ufefftask,id,reward\nu,b,0\n".encode(), 0),
         (b"id,task,reward\na,t,1\nb,u,0\nTotal,,1\nMade on Monday\n", 0),
         (b"id,task,reward\na,t,1\nb,u\n", None),
     ],
-    ids=["utf-16", "joined", "total", "short row"],
+    ids=["numbered", "joined", "total", "short row"],
 )
 def test_a_table_as_a_spreadsheet_or_a_shell_leaves_it_gives_only_its_missing_trial(data, reward):
     write(IN / "a.json", conversation("a"))
     (IN / "results.csv").write_bytes(data)
     assert unread_rows() == [("b", "missing", reward)]
+
+
+def test_a_table_in_utf_16_is_not_passed_over():
+    write(IN / "a.json", conversation("a"))
+    (IN / "results.csv").write_text("id,task,reward\na,t,1\nb,u,0\n", encoding="utf-16")
+    _, table = read(IN)
+    assert table.status == "unreadable" and "save it as CSV in UTF-8" in table.error
+
+
+def test_swe_benchs_summary_lists_the_instances_that_were_graded():
+    write(IN / "a.json", conversation("a"))
+    summary = {"total_instances": 3, "resolved_ids": ["a"], "incomplete_ids": ["b", "c"]}
+    write(IN / "model.run.json", summary)
+    assert unread_rows() == []
+    write(IN / "model.run.json", summary | {"error_ids": ["b"], "incomplete_ids": ["c"]})
+    _, table = read(IN)
+    assert "more grades than traces for b." in table.error
 
 
 def test_a_quote_that_is_never_closed_hides_no_row():
@@ -188,11 +208,12 @@ def test_a_quote_that_is_never_closed_hides_no_row():
         [{"model": "m", "run": {"results": LISTED}}],
         {"id": {"0": "a", "1": "b"}, "task_id": {"0": "t", "1": "t"}, "reward": {"0": 1, "1": 0}},
         {"id": ["a", "b"], "task_id": ["t", "t"], "reward": [1, 0]},
+        {"columns": ["id", "task_id", "reward"], "index": [0, 1], "data": [["a", "t", 1], ["b", "t", 0]]},
         {"passed": LISTED[:1], "failed": LISTED[1:]},
         {"id": "run-1", "task": "suite", "score": 1, "results": LISTED},
         [row | {"checks": [{"id": "lint", "passed": True}]} for row in LISTED],
     ],
-    ids=["by id", "nested", "pandas", "columns", "two lists", "totals", "checks"],
+    ids=["by id", "nested", "pandas", "columns", "split", "two lists", "totals", "checks"],
 )
 def test_each_shape_of_json_gives_only_its_missing_trial(table):
     write(IN / "a.json", conversation("a"))

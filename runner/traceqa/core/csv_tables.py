@@ -3,7 +3,6 @@
 import csv
 import re
 from collections.abc import Callable, Iterator
-from functools import lru_cache
 from typing import TextIO
 
 _DELIMITERS = ",;\t|"
@@ -11,7 +10,6 @@ _MAX_LINES_BEFORE_HEADER = 50
 _MAX_CELL_CHARACTERS = 1 << 30
 
 
-@lru_cache(maxsize=1024)  # Each row of a table has the same names.
 def column_name(name: str) -> str:
     return re.sub(r"[\s-]+", "_", name.strip().lower())
 

@@ -12,14 +12,14 @@ from traceqa.core.settings import Settings
 from traceqa.core.text import count, digest, one_line
 from traceqa.core.trace import Trace
 from traceqa.sources import tasks
-from traceqa.sources.absent_trials import absent_trials
 from traceqa.sources.local import PathSource, PythonSource, locate
 from traceqa.sources.readers import hud
 from traceqa.sources.repeats import RepeatedSamples
+from traceqa.sources.results_tables.absent_trials import absent_trials
+from traceqa.sources.results_tables.trace_names import TraceNames
 from traceqa.sources.services import is_service, open_service
 from traceqa.sources.source import Found, Source
 from traceqa.sources.trace_filter import TraceFilter
-from traceqa.sources.trial_lists import TraceNames, names_of_trace
 from traceqa.sources.walk import Walk
 from traceqa.sources.where import Where
 
@@ -81,7 +81,7 @@ class Scan:
         self._sources: dict[int, Source] = {}
         self._ids: dict[_Origin, str] = {}
         self._id_uses: Counter[str] = Counter()
-        self._names: dict[str, TraceNames] = {}  # By the unique id of each trace that was found.
+        self._names = TraceNames()
         self.repeated_samples = RepeatedSamples()
 
     def __iter__(self) -> Generator[Trace, None, None]:
@@ -130,7 +130,7 @@ class Scan:
                 if found.trace.was_read:
                     self._take_over_listed_id(origin)
                 found.trace.id = self._unique_id(origin)
-                self._names[found.trace.id] = names_of_trace(found.trace, origin.own_id, found.path)
+                self._names.add(found.trace, origin.own_id, found.path)
                 yield Candidate(found.trace, found.path, index, origin.own_id, meets_where)
         yield from self._absent_trials()
 
@@ -140,7 +140,7 @@ class Scan:
             return
         index = next(index for index, source in self._sources.items() if not source.service)
         repeats: Counter[str] = Counter()
-        for trace in absent_trials(self._walk.trial_lists, self._names.values()):
+        for trace in absent_trials(self._walk.trial_lists, self._names):
             self.passed_over.pop(Path(trace.source or ""), None)
             origin = _Origin(_ONLY_LISTED, trace.id, repeats[trace.id])
             repeats[trace.id] += 1

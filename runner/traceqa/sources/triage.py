@@ -77,9 +77,9 @@ def holds_json(source: File, is_expected: bool) -> bool:
         return False
     if is_expected and not source.start and len(start) < 4096:
         raise UnreadableError("it is empty")
-    if path.suffix.lower() in _PACKED_SUFFIXES | _TABLE_SUFFIXES and not starts_as_json(source):
+    if path.suffix.lower() in _PACKED_SUFFIXES | _TABLE_SUFFIXES and not _starts_as_json(source):
         _check_binary(path, start, is_expected)
-    if starts_as_json(source):
+    if _starts_as_json(source):
         return True
     if is_named_as_csv(path) and (is_expected or _has_conversation_columns(path)):
         raise UnreadableError("it is a table, so save it as JSON Lines or Parquet with a trace in each row")
@@ -95,7 +95,7 @@ def text_file_may_hold_a_turn(path: Path) -> bool:
     return any(map(text_may_hold_a_turn, _chunks(path)))
 
 
-def starts_as_json(source: File) -> bool:
+def _starts_as_json(source: File) -> bool:
     return _JSON_AT_A_LINE_START.match(source.start.decode(errors="replace")) is not None
 
 

@@ -23,8 +23,8 @@ from traceqa.sources.problems import READ_ERRORS, cause, read_or_error_row, unre
 from traceqa.sources.reader import Reader
 from traceqa.sources.readers import atif, cua
 from traceqa.sources.registry import readers_for
+from traceqa.sources.results_tables.trial_lists import TrialList, trials_listed_in
 from traceqa.sources.source import Found
-from traceqa.sources.trial_lists import TrialList, trials_listed_in
 
 _STORE_PARTS = re.compile(r"workspaces|analyses|traceqa\.(sqlite.*|lock|setup)|.*\.live|\.gitignore")
 _ADVICE = "If it holds no trace, leave it out with --exclude."

@@ -1,7 +1,7 @@
 """The trials that a table of results lists, but that no trace stands for."""
 
 from collections import Counter, defaultdict
-from collections.abc import Collection, Iterable, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import replace
 from pathlib import Path
 
@@ -9,20 +9,20 @@ from traceqa.core.text import count, one_line
 from traceqa.core.trace import Trace
 from traceqa.sources.missing import missing
 from traceqa.sources.problems import unreadable
-from traceqa.sources.trial_lists import TraceNames, TrialList
+from traceqa.sources.results_tables.trace_names import OWN_ID, TraceNames, TracesByKind, counted
+from traceqa.sources.results_tables.trial_lists import TrialList
 
 _ADVICE = "If it does not list this run's trials, leave it out with --exclude."
 _MOST_NAMED = 5
 _TOTALS = {"total", "totals", "grand total", "mean", "average", "overall"}
 
 _ListedIn = tuple[Path, TrialList]
-_TracesByKind = dict[str, Counter[str]]  # How many traces have each name, by the kind of name.
 
 
-def absent_trials(lists: Mapping[Path, list[TrialList]], traces: Collection[TraceNames]) -> Iterator[Trace]:
-    by_id = _count_by_kind(trace.ids for trace in traces)
+def absent_trials(lists: Mapping[Path, list[TrialList]], traces: TraceNames) -> Iterator[Trace]:
+    by_id = counted(traces.ids)
     # One harness's id is another's task, as in SWE-bench.
-    by_name = by_id | _count_by_kind(trace.tasks for trace in traces)
+    by_name = by_id | counted(traces.tasks)
     names = {name for counts in by_name.values() for name in counts}
     tables: list[_ListedIn] = []
     for path, in_file in lists.items():
@@ -44,15 +44,7 @@ def absent_trials(lists: Mapping[Path, list[TrialList]], traces: Collection[Trac
             yield from _of_rows_with_one_name(parts, by_name)
 
 
-def _count_by_kind(traces: Iterable[dict[str, str]]) -> _TracesByKind:
-    counts: _TracesByKind = defaultdict(Counter)
-    for names in traces:
-        for kind, name in names.items():
-            counts[kind][name] += 1
-    return counts
-
-
-def _best_match(rows: Mapping[str, int], by_kind: _TracesByKind) -> Counter[str]:
+def _best_match(rows: Mapping[str, int], by_kind: TracesByKind) -> Counter[str]:
     """A table names all of its trials in one way, so that a name of one kind must not fill a gap in another."""
 
     def rows_with_a_trace(traces: Counter[str]) -> int:
@@ -66,7 +58,7 @@ def _has_one_of(trials: TrialList, names: set[str]) -> bool:
     return not names.isdisjoint(trials.names) or not names.isdisjoint(tasks)
 
 
-def _of_rows_with_both_names(tables: list[_ListedIn], by_id: _TracesByKind) -> Iterator[Trace]:
+def _of_rows_with_both_names(tables: list[_ListedIn], by_id: TracesByKind) -> Iterator[Trace]:
     """A row for each absent trial. A list that matches no trace at all gets only one."""
     reported: Counter[str] = Counter()
     for path, trials in tables:
@@ -84,7 +76,7 @@ def _of_rows_with_both_names(tables: list[_ListedIn], by_id: _TracesByKind) -> I
                 yield row if traces_with_id[trial_id] else replace(row, task_id=task_id, reward=reward)
 
 
-def _of_runs_that_share_ids(tables: list[_ListedIn], traces: Iterable[TraceNames]) -> Iterator[Trace]:
+def _of_runs_that_share_ids(tables: list[_ListedIn], traces: TraceNames) -> Iterator[Trace]:
     """Where each run's folder has its own table and traces, the trace of one run does not stand for another's."""
     listed: dict[Path, set[str]] = defaultdict(set)
     for path, trials in tables:
@@ -92,9 +84,9 @@ def _of_runs_that_share_ids(tables: list[_ListedIn], traces: Iterable[TraceNames
     if len(listed) < 2:
         return
     folders_with: dict[str, set[Path]] = defaultdict(set)
-    for trace in traces:
-        own_id = trace.ids.get("own", "")
-        for folder in [trace.place, *trace.place.parents] if trace.place else []:
+    for trace_id, place in traces.places.items():
+        own_id = traces.ids[OWN_ID].get(trace_id, "")
+        for folder in [place, *place.parents]:
             if own_id in listed.get(folder, ()):
                 folders_with[own_id].add(folder)
     runs = set().union(*folders_with.values())
@@ -111,7 +103,7 @@ def _of_runs_that_share_ids(tables: list[_ListedIn], traces: Iterable[TraceNames
             yield _unmatched_list(path, f"only another table's folder has a trace for {_first_few(elsewhere)}")
 
 
-def _of_rows_with_one_name(parts: list[_ListedIn], by_name: _TracesByKind) -> Iterator[Trace]:
+def _of_rows_with_one_name(parts: list[_ListedIn], by_name: TracesByKind) -> Iterator[Trace]:
     """Such rows may be metrics, so their grades stay out of the score."""
     traces_with_id = _best_match({name: 1 for _, trials in parts for name in trials.ids_without_task}, by_name)
     all_tasks = Counter(name for _, trials in parts for name in trials.tasks_without_id.elements())
