@@ -94,7 +94,7 @@ class Planner:
     ) -> Iterator[Analysis]:
         """Plan each trace as it comes. The analyses of tasks come last, when all their traces are known.
 
-        `is_awaited` says whether the analyses are about to run out of traces, so that more cores should prepare them.
+        `is_awaited` says whether the analyses have run out of traces, so that more cores should prepare them.
         """
         task_workspaces: dict[tuple[str, str | None], list[str]] = defaultdict(list)  # By agent and task.
         preparations = map(self._preparation, self.redacted(traces))

@@ -103,8 +103,8 @@ class Scheduler:
             self._start_workers(len(analyses))
 
     def is_short_of_work(self, submission: Submission) -> bool:
-        """Whether too few of its analyses are waiting to fill every slot once more."""
-        return submission.waiting < self._slots
+        """Whether a slot that came free now would find none of its analyses waiting."""
+        return not submission.waiting
 
     def complete(self, submission: Submission) -> None:
         """Nothing more will be added to the submission."""
