@@ -42,6 +42,9 @@ class Gating:
     def conclude(self, store: Store, run: RunInfo, console: Console | None) -> int:
         """Returns the exit code. With no console, the result is printed as JSON."""
         with store.snapshot(run) as stored:
+            if self._reports.has_html:
+                # That report holds the whole run anyway, so no pass over it need read the store again.
+                stored = replace(stored, analyses=list(stored.analyses), traces=list(stored.traces))
             result = self.gate.apply(stored)
             self._reports.write(result, store)
             if console:

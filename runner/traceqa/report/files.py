@@ -25,6 +25,10 @@ class ReportFiles:
         self._paths = {form: Path(flags[form]) for form in UNFINISHED_REPORTS if flags.get(form)}
         self._has_result = False
 
+    @property
+    def has_html(self) -> bool:
+        return "html" in self._paths
+
     @contextmanager
     def pending(self) -> Iterator[None]:
         """Until `write` is called the files say that the gate has no result, and after an error they say why."""

@@ -2,7 +2,7 @@
 
 import base64
 from collections import Counter
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any
 
 import jinja2
@@ -107,8 +107,6 @@ class _FigureMaker:
 
 
 def html(gate: GateResult, store: Store) -> str:
-    # The report goes over the results many times, and those of a snapshot would be read again each time.
-    gate = replace(gate, analyses=list(gate.analyses))
     run_id = gate.run.run_id
     # A miss on a result that is unjudged or flagged counts only in the gate's checks, and changes no other figure.
     deciding = {found.analysis_id: review for found, review in gate.reviewed if deciding_review(found, [review])}
