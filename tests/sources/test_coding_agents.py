@@ -125,6 +125,13 @@ def test_a_gemini_call_that_got_its_id_only_from_the_cli_counts_once(order):
     assert (trace.tool_calls, trace.status, trace.gaps) == (2, "completed", [])
 
 
+def test_two_like_gemini_calls_with_no_id_stay_two():
+    ls, rm = ({"name": "run_shell_command", "args": {"command": command}} for command in ("ls", "rm a.py"))
+    versions = [{"id": "4", "type": "gemini", "toolCalls": calls} for calls in ([ls], [rm, rm])]
+    (trace,) = read(logs.gemini_cli(IN, *versions))
+    assert [call.arguments["command"] for call in trace.steps[-1].calls] == ["ls", "rm a.py", "rm a.py"]
+
+
 def test_a_resumed_gemini_session_is_one_trace():
     logs.old_gemini_cli(IN)
     logs.gemini_cli(IN, logs.gemini_reply("4"), {"id": "5", "type": "error", "content": "No quota."})

@@ -68,14 +68,16 @@ class _GeminiMessage:
         self.parts = parts
         asked = [part["functionCall"] for part in parts if "functionCall" in part]
         for calls in (asked, record.get("toolCalls")):
+            earlier_keys = list(self.calls)
             for position, call in enumerate(mappings(calls)):
-                self._amend_call(self._key_of(call, position), call)
+                self._amend_call(self._key_of(call, position, earlier_keys), call)
 
-    def _key_of(self, call: Json, position: int) -> str:
+    def _key_of(self, call: Json, position: int, earlier_keys: list[str]) -> str:
         """Where the API gave a call no id, the CLI makes one up, which only `toolCalls` has."""
         call_id = label(call.get("id"))
-        if position < len(self.calls):
-            key, known = list(self.calls.items())[position]
+        if position < len(earlier_keys):
+            key = earlier_keys[position]
+            known = self.calls[key]
             known_id = label(known.get("id"))
             is_alike = all(known.get(part) == call.get(part) for part in ("name", "args"))
             is_same = known_id == call_id if known_id and call_id else is_alike
